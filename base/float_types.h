@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/bf16.h"
+
+namespace dspark {
+
+/// The types in which weights and taps may arrive.
+enum class FloatType : uint8_t { kBf16, kF16, kF32 };
+
+constexpr int64_t size_of(FloatType type) { return type == FloatType::kF32 ? 4 : 2; }
+
+/// Reads `out.size()` values from `source`, which need not be aligned.
+void convert_to_bf16(const std::byte* source, FloatType type, std::span<Bf16> out);
+
+}  // namespace dspark

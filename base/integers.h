@@ -1,0 +1,34 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+namespace dspark {
+
+template <std::integral T>
+constexpr T ceil_div(T value, std::type_identity_t<T> divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <std::integral T>
+constexpr T round_up(T value, std::type_identity_t<T> multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+/// The integers from `begin` up to, but without, `end`.
+struct Range {
+  int begin = 0;
+  int end = 0;
+
+  constexpr int size() const { return end - begin; }
+  constexpr bool contains(int value) const { return begin <= value && value < end; }
+  friend bool operator==(Range, Range) = default;
+};
+
+/// Part `index` of `total` things dealt into `parts` contiguous parts whose sizes differ by at most one.
+constexpr Range even_part(int total, int index, int parts) {
+  return {static_cast<int>(int64_t{total} * index / parts), static_cast<int>(int64_t{total} * (index + 1) / parts)};
+}
+
+}  // namespace dspark

@@ -1,0 +1,26 @@
+# Resolves DSPARK_CUDA (ON, OFF or AUTO) into DSPARK_WITH_CUDA.
+set(DSPARK_WITH_CUDA OFF)
+if(NOT DSPARK_CUDA)
+  return()
+endif()
+
+find_package(CUDAToolkit 12.0)
+find_package(NCCL)
+if(NOT CUDAToolkit_FOUND OR NOT NCCL_FOUND OR CMAKE_VERSION VERSION_LESS 3.25.1)
+  set(needs "The CUDA device needs the CUDA toolkit 12 or later, NCCL, and CMake 3.25.1 or later")
+  if(NOT DSPARK_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "${needs}; set CUDAToolkit_ROOT and NCCL_ROOT")
+  endif()
+  message(STATUS "${needs}: building for the CPU only")
+  return()
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+# Machine code for Ampere, Ada and Hopper; the driver compiles Hopper's PTX for anything newer.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+endif()
+enable_language(CUDA)
+set(DSPARK_WITH_CUDA ON)

@@ -1,0 +1,18 @@
+set(MPI_CXX_SKIP_MPICXX ON)
+set(BLA_VENDOR OpenBLAS CACHE STRING "The BLAS of the CPU device")
+
+find_package(BLAS REQUIRED)
+find_package(Boost REQUIRED CONFIG COMPONENTS program_options)
+find_package(fmt REQUIRED)
+find_package(MPI REQUIRED COMPONENTS CXX)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(spdlog REQUIRED)
+find_package(Threads REQUIRED)
+find_package(yaml-cpp REQUIRED)
+find_path(CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas REQUIRED)
+
+# yaml-cpp's target gained its namespace in 0.8.
+if(NOT TARGET yaml-cpp::yaml-cpp)
+  add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
+endif()

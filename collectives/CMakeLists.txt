@@ -1,0 +1,3 @@
+dspark_layer(collectives
+  communicator.cc)
+target_link_libraries(dspark_collectives PUBLIC dspark_kernels MPI::MPI_CXX)

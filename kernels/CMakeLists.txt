@@ -1,0 +1,2 @@
+add_library(dspark_kernels INTERFACE)
+target_link_libraries(dspark_kernels INTERFACE dspark_base)

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/names.h"
+
+namespace dspark {
+
+/// kAuto is only ever a setting; it is resolved at start.
+enum class DeviceKind : uint8_t { kAuto, kCuda, kCpu };
+template <>
+inline constexpr std::array kNames<DeviceKind>{"auto", "cuda", "cpu"};
+
+}  // namespace dspark

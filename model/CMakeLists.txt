@@ -1,0 +1,2 @@
+add_library(dspark_model INTERFACE)
+target_link_libraries(dspark_model INTERFACE dspark_collectives)

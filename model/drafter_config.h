@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "base/names.h"
+#include "model/rope_config.h"
+
+namespace dspark {
+
+/// Which of the target's residual streams a tap is.
+enum class TapKind : uint8_t { kPrefix, kAttnRes };
+template <>
+inline constexpr std::array kNames<TapKind>{"prefix", "attn_res"};
+
+/// The sizes of multi-head latent attention.
+struct MlaShape {
+  int heads = 0;
+  int query_rank = 0;
+  int latent_rank = 0;
+  /// Per head: the unrotated and the rotated part of a query, and a value.
+  int nope_dim = 0;
+  int rope_dim = 0;
+  int value_dim = 0;
+};
+
+/// A `k3_dspark` checkpoint's config.json, checked and with its defaults filled in.
+struct DrafterConfig {
+  int hidden = 0;
+  int mlp = 0;
+  int layers = 0;
+  int vocabulary = 0;
+  int max_positions = 0;
+  float norm_epsilon = 0;
+  MlaShape mla;
+  RopeConfig rope;
+
+  /// The target's 0-based layers whose outputs are tapped, in ascending order.
+  std::vector<int> tap_layers;
+  int tap_width = 0;
+  std::optional<TapKind> tap_kind;
+  /// Whether each tap is normed before the context projection (`fc_norm`).
+  bool norm_taps = false;
+
+  int mask_token = 0;
+  /// The draft count it was trained with, if it says.
+  std::optional<int> block_size;
+  /// Whether the anchor's row yields the first draft. If not, a block has one more row than drafts.
+  bool sample_from_anchor = true;
+  bool causal = false;
+
+  float logit_scale = 1;
+  /// 0: no Markov head.
+  int markov_rank = 0;
+  bool confidence_head = false;
+  bool confidence_reads_markov = false;
+
+  int taps() const { return static_cast<int>(tap_layers.size()); }
+};
+
+/// Reads `folder`/config.json. Refuses other architectures, and any setting that changes the maths in a way that
+/// this runtime does not implement.
+DrafterConfig read_drafter_config(const std::filesystem::path& folder);
+
+}  // namespace dspark

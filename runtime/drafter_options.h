@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+#include "base/clock.h"
+#include "collectives/platform.h"
+#include "model/drafter_config.h"
+
+namespace dspark {
+
+inline constexpr int kMaxDraftTokens = 64;
+inline constexpr int kMaxBatch = 1024;
+inline constexpr int64_t kMaxCacheTokens = int64_t{1} << 30;
+
+/// An experiment's `drafter`, `target` and `runtime` keys, and what a driver adds to them.
+struct DrafterOptions {
+  std::filesystem::path path;
+  /// Holds the LM head, and the embedding, where the drafter's checkpoint does not.
+  std::filesystem::path target;
+  /// Drafts per round. Default: the checkpoint's `block_size`, else 7.
+  std::optional<int> tokens;
+  /// Default: the checkpoint's `aux_hidden_stream`, else prefix.
+  std::optional<TapKind> taps;
+  /// Seeded noise in place of every tensor, so that only config.json is read.
+  bool random_weights = false;
+
+  DeviceKind device = DeviceKind::kAuto;
+  Transport collectives = Transport::kAuto;
+  int max_batch = 16;
+  /// The cache's size. Default: `wanted_cache_tokens`, or as much of it as free memory holds.
+  std::optional<int64_t> cache_tokens;
+  int64_t wanted_cache_tokens = 65536;
+  /// Context rows are projected in chunks of at most this many.
+  int prefill_rows = 2048;
+  Seconds timeout{30};
+
+  /// Whether drafts carry their logits and hidden states, which costs a copy to the host.
+  bool inspect = false;
+  /// Above 1, a lone rank holds the largest share of this many ranks. Its times are real; its drafts mean nothing.
+  int one_rank_of = 1;
+
+  int draft_tokens(const DrafterConfig& config) const { return tokens.value_or(config.block_size.value_or(7)); }
+  TapKind tap_kind(const DrafterConfig& config) const {
+    return taps.value_or(config.tap_kind.value_or(TapKind::kPrefix));
+  }
+};
+
+/// The cache tokens that a request with a context of up to `context` occupies: with its block, in whole pages.
+int64_t cache_footprint(int context, const DrafterOptions& options, const DrafterConfig& config);
+
+}  // namespace dspark

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "runtime/drafter_options.h"
+
+namespace dspark {
+
+struct SamplingOptions {
+  float temperature = 0;
+  /// The target's; drafts are never truncated.
+  float top_p = 1;
+  uint64_t seed = 0;
+};
+
+struct ReplayOptions {
+  std::filesystem::path captures;
+  std::filesystem::path index;
+  std::optional<int> prompt_tokens;
+  int top_logits = 0;
+  /// Whether rounds.jsonl gets the states that the LM head read.
+  bool final_hidden = false;
+};
+
+struct BenchOptions {
+  std::vector<int> batch{1, 8};
+  std::vector<int> context{1024, 8192};
+  int one_rank_of = 1;
+  /// Timed rounds per shape.
+  int repeats = 100;
+  /// The prompt whose precompute is timed. 0: none.
+  int prefill_tokens = 8192;
+  /// The row counts at which the reductions are timed.
+  std::vector<int> collective_rows{7, 56, 448};
+  /// Above 1, a lone process times the reductions between this many streams of its GPU.
+  int stream_ranks = 1;
+};
+
+/// An experiment file, with the command line's overrides applied and its paths made absolute.
+struct Experiment {
+  DrafterOptions drafter;
+  SamplingOptions sampling;
+  ReplayOptions replay;
+  BenchOptions bench;
+};
+
+}  // namespace dspark

@@ -1,0 +1,2 @@
+target_sources(dspark_tests PRIVATE
+  float_types_test.cc)
