@@ -1,4 +1,6 @@
 dspark_layer(test_support
+  process.cc
   scratch_folder.cc
   thread_ranks.cc)
 target_link_libraries(dspark_test_support PUBLIC dspark_runtime GTest::gmock)
+set_source_files_properties(process.cc PROPERTIES COMPILE_DEFINITIONS DSPARK_BUILT_FROM="${PROJECT_SOURCE_DIR}")
