@@ -1,2 +1,7 @@
-add_library(dspark_model INTERFACE)
-target_link_libraries(dspark_model INTERFACE dspark_collectives)
+dspark_layer(model
+  checkpoint.cc
+  drafter_config.cc
+  rope_config.cc
+  safetensors.cc
+  stored_tensor.cc)
+target_link_libraries(dspark_model PUBLIC dspark_collectives)

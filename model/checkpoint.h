@@ -2,9 +2,12 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/json.h"
+#include "model/safetensors.h"
 #include "model/stored_tensor.h"
 
 namespace dspark {
@@ -16,13 +19,19 @@ class Checkpoint {
   explicit Checkpoint(const std::filesystem::path& folder);
 
   const std::filesystem::path& folder() const { return folder_; }
+  /// Sorted.
   std::vector<std::string> names() const;
   bool contains(const std::string& name) const;
   /// Valid for as long as the checkpoint is.
   const StoredTensor& tensor(const std::string& name);
 
  private:
+  const SafetensorsFile& shard_of(const std::string& name);
+
   std::filesystem::path folder_;
+  /// The index's map from tensors to shards. Without one, `files_` holds the only file from the start.
+  std::optional<JsonValue> weight_map_;
+  std::map<std::string, SafetensorsFile> files_;
 };
 
 }  // namespace dspark
