@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -25,6 +27,11 @@ struct ReplayOptions {
   bool final_hidden = false;
 };
 
+struct GenerateOptions {
+  std::filesystem::path prompts;
+  int max_new_tokens = 64;
+};
+
 struct BenchOptions {
   std::vector<int> batch{1, 8};
   std::vector<int> context{1024, 8192};
@@ -44,7 +51,11 @@ struct Experiment {
   DrafterOptions drafter;
   SamplingOptions sampling;
   ReplayOptions replay;
+  GenerateOptions generate;
   BenchOptions bench;
 };
+
+/// Every key, in the file's sections. What is not set and has no default is null.
+nlohmann::ordered_json to_json(const Experiment& experiment);
 
 }  // namespace dspark

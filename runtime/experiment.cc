@@ -1,0 +1,50 @@
+#include "runtime/experiment.h"
+
+#include <nlohmann/json.hpp>
+
+#include <string>
+#include <type_traits>
+
+#include "runtime/experiment_keys.h"
+#include "runtime/reports/result_json.h"
+
+namespace dspark {
+namespace {
+
+ResultJson value_of(const std::filesystem::path& path) {
+  return path.empty() ? ResultJson() : ResultJson(path.string());
+}
+ResultJson value_of(Seconds seconds) { return seconds.count(); }
+ResultJson value_of(float number) { return as_printed(number); }
+ResultJson value_of(const OnlyValue& only) {
+  return only.value == "false" ? ResultJson(false) : ResultJson(only.value);
+}
+
+template <class T>
+ResultJson value_of(const T& value) {
+  if constexpr (std::is_enum_v<T>) {
+    return name_of(value);
+  } else {
+    return value;
+  }
+}
+
+template <class T>
+ResultJson value_of(const std::optional<T>& value) {
+  return value ? value_of(*value) : ResultJson();
+}
+
+}  // namespace
+
+ResultJson to_json(const Experiment& experiment) {
+  ResultJson json;
+  for_each_key(experiment, [&](const std::string& name, const auto& field, const Limits& limits = {}) {
+    const size_t dot = name.find('.');
+    ResultJson& value = json[name.substr(0, dot)][name.substr(dot + 1)];
+    value = value_of(field);
+    if (value.is_null() && limits.unset != nullptr) value = limits.unset;
+  });
+  return json;
+}
+
+}  // namespace dspark

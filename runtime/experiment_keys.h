@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <string_view>
+
+#include "runtime/experiment.h"
+
+namespace dspark {
+
+/// The least and the greatest value of a number, or of each number in a list.
+struct Limits {
+  double least = 0;
+  double most = 0;
+  /// The word that leaves the choice to the program, if the key has one.
+  const char* unset = nullptr;
+};
+
+/// A key of which this version implements one value, so that it needs no field.
+struct OnlyValue {
+  std::string_view value;
+  std::array<std::string_view, 2> unsupported;
+};
+
+/// The one table of an experiment's keys. Calls `visit(name, field)`, or for numbers `visit(name, field, limits)`.
+template <class MaybeConstExperiment, class Visit>
+void for_each_key(MaybeConstExperiment& e, const Visit& visit) {
+  constexpr double kMaxLength = 1 << 24;
+  constexpr double kMaxRows = 1 << 16;
+
+  visit("drafter.path", e.drafter.path);
+  visit("drafter.tokens", e.drafter.tokens, Limits{0, kMaxDraftTokens});
+  visit("drafter.weights", OnlyValue{"bf16", {"fp8", "mxfp4"}});
+  visit("drafter.kv_cache", OnlyValue{"bf16", {"fp8"}});
+  visit("drafter.random_weights", e.drafter.random_weights);
+
+  visit("target.path", e.drafter.target);
+  visit("target.taps", e.drafter.taps);
+  visit("target.weights", OnlyValue{"stored", {"fp8"}});
+
+  visit("runtime.device", e.drafter.device);
+  visit("runtime.collectives", e.drafter.collectives);
+  visit("runtime.max_batch", e.drafter.max_batch, Limits{1, kMaxBatch});
+  visit("runtime.cache_tokens", e.drafter.cache_tokens, Limits{1, kMaxCacheTokens, "auto"});
+  visit("runtime.prefill_rows", e.drafter.prefill_rows, Limits{1, kMaxRows});
+  visit("runtime.timeout_s", e.drafter.timeout, Limits{0.1, 86400});
+  visit("runtime.batch_invariant", OnlyValue{"false", {"true"}});
+
+  visit("sampling.temperature", e.sampling.temperature, Limits{0, 100});
+  visit("sampling.top_p", e.sampling.top_p, Limits{1e-6, 1});
+  visit("sampling.seed", e.sampling.seed, Limits{0, static_cast<double>(std::numeric_limits<uint64_t>::max())});
+
+  visit("replay.captures", e.replay.captures);
+  visit("replay.index", e.replay.index);
+  visit("replay.prompt_tokens", e.replay.prompt_tokens, Limits{1, kMaxLength});
+  visit("replay.top_logits", e.replay.top_logits, Limits{0, 1024});
+  visit("replay.final_hidden", e.replay.final_hidden);
+
+  visit("generate.prompts", e.generate.prompts);
+  visit("generate.max_new_tokens", e.generate.max_new_tokens, Limits{1, kMaxLength});
+
+  visit("bench.batch", e.bench.batch, Limits{1, kMaxBatch});
+  visit("bench.context", e.bench.context, Limits{1, kMaxLength});
+  visit("bench.one_rank_of", e.bench.one_rank_of, Limits{1, 1024});
+  visit("bench.repeats", e.bench.repeats, Limits{1, 1e6});
+  visit("bench.prefill_tokens", e.bench.prefill_tokens, Limits{0, kMaxLength});
+  visit("bench.collective_rows", e.bench.collective_rows, Limits{1, kMaxRows});
+  visit("bench.stream_ranks", e.bench.stream_ranks, Limits{1, 8});
+}
+
+}  // namespace dspark

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <string>
+
+#include "collectives/platform.h"
+#include "runtime/local_drafter.h"
+
+namespace dspark {
+
+/// Result files keep their keys in the order in which they were written.
+using ResultJson = nlohmann::ordered_json;
+
+/// The `format_version` of every result file.
+inline constexpr int kResultFormatVersion = 1;
+
+/// `ranks` (their number), `device`, `transport`, `hardware` (one entry per rank), `versions` and `warnings`: the keys
+/// that all result files share.
+ResultJson to_json(const Platform& platform);
+ResultJson to_json(const MemoryUse& memory);
+
+/// The double that prints as `value` does: 0.7, not 0.699999988079071.
+double as_printed(float value);
+
+/// On one line, or indented. Bytes that are not UTF-8, as a path may hold, become U+FFFD.
+std::string to_text(const ResultJson& json, int indent = -1);
+
+}  // namespace dspark

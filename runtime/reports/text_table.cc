@@ -1,0 +1,46 @@
+#include "runtime/reports/text_table.h"
+
+#include <algorithm>
+#include <cctype>
+
+namespace dspark {
+namespace {
+
+size_t characters_in(const std::string& utf8) {
+  return std::ranges::count_if(utf8, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+bool fits_among_numbers(const std::string& cell) { return cell.empty() || cell.find_first_of("-0123456789") == 0; }
+
+}  // namespace
+
+void TextTable::add(std::vector<std::string> row) {
+  row.resize(rows_.front().size());
+  for (std::string& cell : row) {
+    std::ranges::replace_if(cell, [](unsigned char byte) { return std::iscntrl(byte) != 0; }, '?');
+  }
+  rows_.push_back(std::move(row));
+}
+
+std::string TextTable::text() const {
+  std::vector<std::string> lines(rows_.size());
+  for (size_t column = 0; column < rows_.front().size(); ++column) {
+    size_t width = 0;
+    bool numbers = true;
+    for (size_t row = 0; row < rows_.size(); ++row) {
+      width = std::max(width, characters_in(rows_[row][column]));
+      numbers = numbers && (row == 0 || fits_among_numbers(rows_[row][column]));
+    }
+    for (size_t row = 0; row < rows_.size(); ++row) {
+      const std::string& cell = rows_[row][column];
+      const std::string padding(width - characters_in(cell), ' ');
+      lines[row] += (numbers ? padding + cell : cell + padding) + "  ";
+    }
+  }
+
+  std::string text;
+  for (const std::string& line : lines) text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
+  return text;
+}
+
+}  // namespace dspark
