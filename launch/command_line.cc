@@ -1,0 +1,130 @@
+#include "launch/command_line.h"
+
+#include <boost/program_options.hpp>
+
+#include <sstream>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/version.h"
+#include "launch/setting.h"
+#include "launch/spelling.h"
+
+namespace dspark {
+namespace {
+
+namespace po = boost::program_options;
+
+constexpr int kMaxRanks = 1024;
+
+struct CommandHelp {
+  std::string_view job;
+  std::string_view example;
+};
+
+/// In the order of Command.
+constexpr std::array<CommandHelp, kNames<Command>.size()> kHelp{{
+    {"Draft over captured target hidden states; report the drafts, the acceptance and the latency.",
+     "mpirun -np 2 dspark replay experiment.yaml --set drafter.tokens=5 --output results"},
+    {"Time draft steps, prefill and collectives over a sweep, beside this machine's floor.",
+     "dspark bench experiment.yaml --set 'bench.batch=[1, 8]' --set bench.context=1024"},
+    {"Show each rank's shards, memory and bytes per step, with no GPU and no weights read.",
+     "dspark plan experiment.yaml --ranks 8"},
+    {"Show each rank's host, GPU, library versions and transport, and check an all-reduce.",
+     "mpirun -np 8 dspark doctor --set runtime.collectives=nccl"},
+}};
+
+std::string overview() {
+  std::string text =
+      "Usage: [mpirun -np N | srun] dspark COMMAND EXPERIMENT.yaml [--set dotted.key=value]... [--output DIR]\n\n"
+      "Runs a DSpark drafter, tensor-parallel over the ranks of an MPI job.\n\nCommands:\n";
+  for (size_t i = 0; i < kHelp.size(); ++i) text += fmt::format("  {:8}{}\n", kNames<Command>[i], kHelp[i].job);
+  return text + "\n'dspark COMMAND --help' shows a command's flags and an example; 'dspark --version' the version.\n";
+}
+
+po::options_description flags_of(Command command) {
+  constexpr unsigned kLineLength = 110;
+  po::options_description flags("Flags", kLineLength);
+  auto add = flags.add_options();
+  add("set", po::value<std::vector<std::string>>()->value_name("KEY=VALUE"), "override a key; may be repeated");
+  add("output", po::value<std::string>()->value_name("DIR"), "write the result files into this folder");
+  add("overwrite", "replace this command's earlier results there");
+  if (command == Command::kReplay) add("resume", "continue the replay whose results are there");
+  if (command == Command::kBench) add("profile", "add the time of each operation");
+  if (command == Command::kPlan) add("ranks", po::value<int>()->value_name("N"), "plan for this many ranks");
+  add("help,h", "show this text");
+  return flags;
+}
+
+std::string help_of(Command command) {
+  const CommandHelp& help = kHelp[static_cast<size_t>(command)];
+  std::ostringstream flags;
+  flags << flags_of(command);
+  return fmt::format("Usage: dspark {} {} [FLAG]...\n\n{}\n\n{}\nExample:\n  {}\n", name_of(command),
+                     command == Command::kDoctor ? "[EXPERIMENT.yaml]" : "EXPERIMENT.yaml", help.job, flags.str(),
+                     help.example);
+}
+
+/// Stores the flags in `given`, and returns the other arguments.
+std::vector<std::string> read_arguments(Command command, const std::vector<std::string>& arguments,
+                                        po::variables_map& given) {
+  // An abbreviation would break a script on the day that a new flag shares it.
+  constexpr int kStyle = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
+  const po::options_description flags = flags_of(command);
+  try {
+    const po::parsed_options parsed = po::command_line_parser(arguments).options(flags).style(kStyle).run();
+    po::store(parsed, given);
+    return po::collect_unrecognized(parsed.options, po::include_positional);
+  } catch (const po::unknown_option& error) {
+    refuse("{0} does not take {1}; see 'dspark {0} --help'", name_of(command), error.get_option_name());
+  } catch (const po::error& error) {
+    refuse("{}; see 'dspark {} --help'", error.what(), name_of(command));
+  }
+}
+
+OutputOptions read_output(const po::variables_map& given) {
+  OutputOptions output{.overwrite = given.contains("overwrite"), .resume = given.contains("resume")};
+  if (output.overwrite && output.resume) refuse("--overwrite discards the results that --resume continues; choose one");
+  if (given.contains("output")) {
+    output.folder = expand_home(given["output"].as<std::string>());
+    if (output.folder.empty()) refuse("--output is empty; name a folder");
+  } else if (output.overwrite || output.resume) {
+    refuse("--{} needs --output DIR", output.resume ? "resume" : "overwrite");
+  }
+  return output;
+}
+
+}  // namespace
+
+CommandLine parse_command_line(int argc, const char* const* argv) {
+  if (argc < 2) refuse("name a command\n\n{}", overview());
+  const std::string_view word = argv[1];
+  if (word == "--help" || word == "-h" || word == "help") return {.text_to_print = overview()};
+  if (word == "--version") return {.text_to_print = fmt::format("dspark {}\n", version())};
+  if (word == "generate" || word == "serve") refuse("this version has no {} command; see 'dspark --help'", word);
+  const std::optional<Command> command = from_name<Command>(word);
+  if (!command) {
+    refuse("'{}' is not a command; did you mean {}? See 'dspark --help'", word,
+           nearest(word, {kNames<Command>.begin(), kNames<Command>.end()}));
+  }
+
+  po::variables_map given;
+  const std::vector<std::string> files = read_arguments(*command, {argv + 2, argv + argc}, given);
+  if (given.contains("help")) return {.command = *command, .text_to_print = help_of(*command)};
+  if (files.size() > 1) refuse("{} takes one experiment file, but '{}' follows '{}'", word, files[1], files[0]);
+
+  CommandLine line{.command = *command, .output = read_output(given), .profile = given.contains("profile")};
+  if (!files.empty()) line.experiment = expand_home(files[0]);
+  if (line.experiment.empty() && command != Command::kDoctor) {
+    refuse("{0} needs an experiment file; see 'dspark {0} --help'", word);
+  }
+  if (given.contains("set")) line.overrides = given["set"].as<std::vector<std::string>>();
+  if (given.contains("ranks")) {
+    const int ranks = given["ranks"].as<int>();
+    if (ranks < 1 || ranks > kMaxRanks) refuse("--ranks is {}, but must be from 1 to {}", ranks, kMaxRanks);
+    line.ranks = ranks;
+  }
+  return line;
+}
+
+}  // namespace dspark

@@ -1,0 +1,81 @@
+#include "launch/experiment_file.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "base/error.h"
+#include "launch/setting.h"
+#include "launch/spelling.h"
+#include "launch/yaml_settings.h"
+#include "runtime/experiment_keys.h"
+
+namespace dspark {
+namespace {
+
+using Form = Setting::Form;
+
+std::string_view section_of(std::string_view key) { return key.substr(0, key.find('.')); }
+std::string_view leaf_of(std::string_view key) { return key.substr(key.rfind('.') + 1); }
+
+/// Every key, and the section of each.
+std::vector<std::string_view> valid_names() {
+  std::vector<std::string_view> names;
+  const Experiment defaults;
+  for_each_key(defaults, [&](std::string_view key, const auto&... /*field*/) {
+    names.push_back(key);
+    names.push_back(section_of(key));
+  });
+  return names;
+}
+
+/// A name that is right but lies in the wrong section is a better guess than any other spelling.
+std::string_view likely_meaning(std::string_view key, const std::vector<std::string_view>& names) {
+  std::vector<std::string_view> misplaced = names;
+  std::erase_if(misplaced, [&](std::string_view name) { return leaf_of(name) != leaf_of(key); });
+  return nearest(key, misplaced.empty() ? names : misplaced);
+}
+
+void apply_setting(const Setting& setting, Experiment& experiment) {
+  const std::vector<std::string_view> names = valid_names();
+  if (std::ranges::count(names, setting.key) == 0) {
+    refuse("{}: unknown key '{:.80}'; did you mean {}?", setting.origin, setting.key,
+           likely_meaning(setting.key, names));
+  }
+  if (setting.key == section_of(setting.key) && !setting.values.empty()) {
+    refuse("{}: {} is a section, which holds keys such as {}; in a file, indent them under it as 'key: value'",
+           setting.origin, setting.key, *(std::ranges::find(names, setting.key) - 1));
+  }
+  for_each_key(experiment, [&](std::string_view key, auto&& field, const auto&... limits) {
+    if (key == setting.key) read(setting, field, limits...);
+  });
+}
+
+Setting override_from(const std::string& argument) {
+  const size_t equals = argument.find('=');
+  if (equals == std::string::npos) refuse("--set {}: expected dotted.key=value", argument);
+  Setting setting{.key = argument.substr(0, equals), .origin = "--set", .folder = std::filesystem::current_path()};
+  if (const std::string value = argument.substr(equals + 1); !value.empty() && value != "null") {
+    setting.form = Form::kScalar;
+    setting.values = {value};
+  }
+  return setting;
+}
+
+}  // namespace
+
+Experiment load_experiment(const CommandLine& line) {
+  Experiment experiment;
+  if (!line.experiment.empty()) {
+    read_yaml_settings(line.experiment, [&](const Setting& setting) { apply_setting(setting, experiment); });
+  }
+  for (const std::string& argument : line.overrides) apply_setting(override_from(argument), experiment);
+
+  const auto require = [&](const std::filesystem::path& path, std::string_view what) {
+    if (path.empty()) refuse("{}: {} needs {}", line.experiment.string(), name_of(line.command), what);
+  };
+  if (line.command != Command::kDoctor) require(experiment.drafter.path, "drafter.path, the drafter's folder");
+  if (line.command == Command::kReplay) require(experiment.replay.captures, "replay.captures, a file or a folder");
+  return experiment;
+}
+
+}  // namespace dspark

@@ -1,0 +1,157 @@
+#include "launch/setting.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <span>
+#include <sstream>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace dspark {
+namespace {
+
+using Form = Setting::Form;
+
+[[noreturn]] void refuse_value(const Setting& setting, std::string_view expected) {
+  constexpr std::array kFound{"has no value", "is '{:.80}'", "is a list", "has keys under it"};
+  const std::string found = fmt::format(fmt::runtime(kFound[static_cast<size_t>(setting.form)]),
+                                        setting.values.empty() ? "" : setting.values[0]);
+  refuse("{}: {} {}, but must be {}", setting.origin, setting.key, found, expected);
+}
+
+/// A scalar in lower case, without the space around it. Empty for the other forms.
+std::string word_of(const Setting& setting) {
+  if (setting.form != Form::kScalar) return {};
+  constexpr std::string_view kSpace = " \t\r\n";
+  std::string word = setting.values[0];
+  word.erase(word.find_last_not_of(kSpace) + 1);
+  word.erase(0, word.find_first_not_of(kSpace));
+  std::ranges::transform(word, word.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return word;
+}
+
+/// The word, with YAML 1.1's other spellings of true and false replaced.
+std::string switch_of(const Setting& setting) {
+  std::string word = word_of(setting);
+  if (word == "yes" || word == "on" || word == "1") return "true";
+  if (word == "no" || word == "off" || word == "0") return "false";
+  return word;
+}
+
+/// Always decimal, where YAML 1.1 reads 010 as 8. A long double holds any 64-bit seed exactly.
+std::optional<long double> number_of(const Setting& setting, const Limits& limits) {
+  std::string digits = word_of(setting);
+  std::erase(digits, '_');
+  if (digits.starts_with('+')) digits.erase(0, 1);
+  long double number = 0;
+  const char* const end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, number);
+  const auto rounded = static_cast<double>(number);
+  if (error == std::errc() && stop == end && limits.least <= rounded && rounded <= limits.most) return number;
+  return std::nullopt;
+}
+
+double read_real(const Setting& setting, const Limits& limits) {
+  const std::optional<long double> number = number_of(setting, limits);
+  if (!number) refuse_value(setting, fmt::format("a number from {} to {}", limits.least, limits.most));
+  return static_cast<double>(*number);
+}
+
+template <class Integer>
+Integer read_integer(const Setting& setting, const Limits& limits, std::string_view alternative = {}) {
+  const auto most = static_cast<Integer>(std::min<long double>(limits.most, std::numeric_limits<Integer>::max()));
+  const std::optional<long double> number = number_of(setting, limits);
+  if (!number || *number != std::floor(*number) || *number > most) {
+    if (limits.unset != nullptr) alternative = limits.unset;
+    refuse_value(setting, fmt::format("a whole number from {} to {}{}{}", limits.least, most,
+                                      alternative.empty() ? "" : ", or ", alternative));
+  }
+  return static_cast<Integer>(*number);
+}
+
+/// Takes the first `choices` of the enum's names.
+template <class Enum>
+Enum read_choice(const Setting& setting, size_t choices = kNames<Enum>.size()) {
+  const std::optional<Enum> choice = from_name<Enum>(word_of(setting));
+  if (!choice || static_cast<size_t>(*choice) >= choices) {
+    refuse_value(setting, fmt::format("one of {}", fmt::join(std::span(kNames<Enum>).first(choices), ", ")));
+  }
+  return *choice;
+}
+
+/// After `--set`, a list arrives as the text "[1, 8]". Brackets are required, because "8,192" could be one number.
+std::vector<std::string> items_of(const Setting& setting) {
+  const std::string word = word_of(setting);
+  if (!word.starts_with('[') || !word.ends_with(']')) return setting.values;
+  std::vector<std::string> items;
+  std::istringstream list(word.substr(1, word.size() - 2));
+  for (std::string item; std::getline(list, item, ',');) items.push_back(item);
+  return items;
+}
+
+}  // namespace
+
+std::filesystem::path expand_home(const std::string& path) {
+  if (path != "~" && !path.starts_with("~/")) return path;
+  const char* home = std::getenv("HOME");  // NOLINT(concurrency-mt-unsafe): no thread changes the environment
+  if (home == nullptr) refuse("{} starts with ~, but HOME is not set; write the whole path", path);
+  return home + path.substr(1);
+}
+
+bool leaves_unset(const Setting& setting, const Limits& limits) {
+  return setting.form == Form::kNothing || (limits.unset != nullptr && word_of(setting) == limits.unset);
+}
+
+void read(const Setting& setting, std::filesystem::path& field) {
+  if (setting.form == Form::kList || setting.form == Form::kSection) refuse_value(setting, "one path");
+  field = word_of(setting).empty() ? "" : setting.folder / expand_home(setting.values[0]);
+}
+
+void read(const Setting& setting, bool& field) {
+  const std::string word = switch_of(setting);
+  if (word != "true" && word != "false") refuse_value(setting, "true or false");
+  field = word == "true";
+}
+
+void read(const Setting& setting, DeviceKind& field) { field = read_choice<DeviceKind>(setting); }
+void read(const Setting& setting, TapKind& field) { field = read_choice<TapKind>(setting); }
+void read(const Setting& setting, Transport& field) {
+  field = read_choice<Transport>(setting, static_cast<size_t>(Transport::kNone));
+}
+
+void read(const Setting& setting, const OnlyValue& only) {
+  const std::string word = switch_of(setting);
+  if (word == only.value) return;
+  if (word.empty() || std::ranges::count(only.unsupported, word) == 0) refuse_value(setting, only.value);
+  refuse("{}: {}: {} is not supported by this version; use {}", setting.origin, setting.key, word, only.value);
+}
+
+void read(const Setting& setting, int& field, const Limits& limits) { field = read_integer<int>(setting, limits); }
+void read(const Setting& setting, int64_t& field, const Limits& limits) {
+  field = read_integer<int64_t>(setting, limits);
+}
+void read(const Setting& setting, uint64_t& field, const Limits& limits) {
+  field = read_integer<uint64_t>(setting, limits);
+}
+void read(const Setting& setting, float& field, const Limits& limits) {
+  field = static_cast<float>(read_real(setting, limits));
+}
+void read(const Setting& setting, Seconds& field, const Limits& limits) { field = Seconds(read_real(setting, limits)); }
+
+void read(const Setting& setting, std::vector<int>& field, const Limits& limits) {
+  constexpr std::string_view kList = "a list such as [1, 8]";
+  if (setting.form == Form::kNothing || setting.form == Form::kSection) refuse_value(setting, kList);
+  field.clear();
+  for (const std::string& text : items_of(setting)) {
+    const Setting item{.key = setting.key, .origin = setting.origin, .form = Form::kScalar, .values = {text}};
+    field.push_back(read_integer<int>(item, limits, "a list of them such as [1, 8]"));
+  }
+}
+
+}  // namespace dspark

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "runtime/experiment_keys.h"
+
+namespace dspark {
+
+/// One key as a user wrote it, in a file or after `--set`. Its value is still text: the key decides what it means.
+struct Setting {
+  enum class Form : uint8_t { kNothing, kScalar, kList, kSection };
+
+  /// Dotted.
+  std::string key;
+  /// For messages: "FILE:LINE" or "--set".
+  std::string origin;
+  /// Where a relative path starts.
+  std::filesystem::path folder;
+  Form form = Form::kNothing;
+  /// The scalar, or the list's items.
+  std::vector<std::string> values;
+};
+
+/// Replaces a leading "~/" with the home folder, as a shell would.
+std::filesystem::path expand_home(const std::string& path);
+
+// Each `read` stores the setting in a key's field, or refuses with its origin and what the key takes.
+void read(const Setting& setting, std::filesystem::path& field);
+void read(const Setting& setting, bool& field);
+void read(const Setting& setting, DeviceKind& field);
+void read(const Setting& setting, Transport& field);
+void read(const Setting& setting, TapKind& field);
+void read(const Setting& setting, const OnlyValue& only);
+void read(const Setting& setting, int& field, const Limits& limits);
+void read(const Setting& setting, int64_t& field, const Limits& limits);
+void read(const Setting& setting, uint64_t& field, const Limits& limits);
+void read(const Setting& setting, float& field, const Limits& limits);
+void read(const Setting& setting, Seconds& field, const Limits& limits);
+void read(const Setting& setting, std::vector<int>& field, const Limits& limits);
+
+/// Whether the setting has no value, or is the word that `limits` has for that.
+bool leaves_unset(const Setting& setting, const Limits& limits = {});
+
+template <class T, class... MaybeLimits>
+void read(const Setting& setting, std::optional<T>& field, const MaybeLimits&... limits) {
+  field.reset();
+  if (!leaves_unset(setting, limits...)) read(setting, field.emplace(), limits...);
+}
+
+}  // namespace dspark
