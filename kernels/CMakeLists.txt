@@ -1,2 +1,14 @@
-add_library(dspark_kernels INTERFACE)
-target_link_libraries(dspark_kernels INTERFACE dspark_base)
+dspark_layer(kernels
+  cpu/add_norm.cc
+  cpu/attention.cc
+  cpu/cpu_device.cc
+  cpu/embed.cc
+  cpu/emit_drafts.cc
+  cpu/floats.cc
+  cpu/linear.cc
+  cpu/markov_step.cc
+  cpu/rotate_and_cache.cc)
+target_include_directories(dspark_kernels SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
+target_link_libraries(dspark_kernels PUBLIC dspark_base OpenMP::OpenMP_CXX PRIVATE BLAS::BLAS)
+
+target_sources(dspark_kernels PRIVATE no_cuda.cc)

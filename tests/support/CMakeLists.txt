@@ -1,6 +1,7 @@
 dspark_layer(test_support
   process.cc
   safetensors_writer.cc
+  devices.cc
   scratch_folder.cc
   thread_ranks.cc)
 target_link_libraries(dspark_test_support PUBLIC dspark_runtime GTest::gmock)

@@ -1,0 +1,62 @@
+#include "kernels/cpu/cpu_device.h"
+
+#include <cblas.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <string>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "kernels/devices.h"
+
+namespace dspark {
+namespace cpu {
+
+CpuDevice::CpuDevice(int threads) : threads_(threads) {
+  // Products are split over our threads. OpenBLAS's pthread build cannot tell, and would start its own under each.
+  if (openblas_get_parallel() == OPENBLAS_THREAD) openblas_set_num_threads(1);
+}
+
+Buffer CpuDevice::allocate(int64_t bytes, Memory /*memory*/) {
+  // calloc commits no page before it is used, so an idle cache costs nothing.
+  Buffer buffer(std::calloc(bytes, 1), std::free);
+  if (!buffer) fail("out of memory: cannot allocate {} bytes", bytes);
+  return buffer;
+}
+
+int64_t CpuDevice::free_bytes() const {
+  std::ifstream meminfo("/proc/meminfo");
+  int64_t kibibytes = 0;
+  for (std::string word; meminfo >> word;) {
+    if (word == "MemAvailable:" && meminfo >> kibibytes) return kibibytes * 1024;
+  }
+  fail("/proc/meminfo does not say how much memory is available");
+}
+
+void CpuDevice::copy_rows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes, int rows) {
+  for (int row = 0; row < rows; ++row) {
+    std::memcpy(static_cast<char*>(to) + row * to_stride, static_cast<const char*>(from) + row * from_stride, bytes);
+  }
+}
+
+void CpuDevice::fetch(void* to, const void* from, const int32_t* size) { std::memcpy(to, from, *size); }
+
+void CpuDevice::fill(const FillNoise& op) {
+  parallel_for(threads_, op.out.rows, [&](int64_t row) {
+    for (int col = 0; col < op.out.cols; ++col) op.out.row(row)[col] = to_bf16(op.value(row * op.out.cols + col));
+  });
+}
+
+double CpuDevice::time(const Work& work) {
+  const Stopwatch stopwatch;
+  work();
+  return stopwatch.elapsed_ms();
+}
+
+}  // namespace cpu
+
+std::unique_ptr<Device> make_cpu_device(int threads) { return std::make_unique<cpu::CpuDevice>(threads); }
+
+}  // namespace dspark

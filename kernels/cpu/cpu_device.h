@@ -1,0 +1,38 @@
+#pragma once
+
+#include "kernels/device.h"
+
+namespace dspark::cpu {
+
+/// Runs each operation before its call returns, over OpenBLAS and OpenMP.
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int threads);
+
+  void run(const Linear& op) override;
+  void run(const GatedLinear& op) override;
+  void run(const AddNorm& op) override;
+  void run(const Embed& op) override;
+  void run(const RotateAndCache& op) override;
+  void run(const Attention& op) override;
+  void run(const MarkovStep& op) override;
+  void run(const EmitDrafts& op) override;
+
+  DeviceKind kind() const override { return DeviceKind::kCpu; }
+  void activate() override {}
+  Buffer allocate(int64_t bytes, Memory memory) override;
+  int64_t free_bytes() const override;
+  int64_t used_bytes() const override { return 0; }
+  void fetch(void* to, const void* from, const int32_t* size) override;
+  void fill(const FillNoise& op) override;
+  Work record(Work work) override { return work; }
+  void wait() override {}
+  double time(const Work& work) override;
+
+ private:
+  void copy_rows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes, int rows) override;
+
+  int threads_;
+};
+
+}  // namespace dspark::cpu

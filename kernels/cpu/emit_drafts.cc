@@ -1,0 +1,32 @@
+#include <cmath>
+
+#include "kernels/cpu/cpu_device.h"
+
+namespace dspark::cpu {
+namespace {
+
+float dot(const Bf16* a, const Bf16* b, int width) {
+  float sum = 0;
+  for (int i = 0; i < width; ++i) sum += to_float(a[i]) * to_float(b[i]);
+  return sum;
+}
+
+float confidence(const EmitDrafts& op, int request, int draft) {
+  const Bf16* previous = op.embedding.row(token_of(op.chain.row(draft)[request]));
+  const float logit = dot(op.weight, op.hidden_of(request, draft), op.hidden.cols) +
+                      dot(op.weight + op.hidden.cols, previous, op.embedding.cols) + to_float(*op.bias);
+  return 1 / (1 + std::exp(-logit));
+}
+
+}  // namespace
+
+void CpuDevice::run(const EmitDrafts& op) {
+  for (int request = 0; request < op.requests(); ++request) {
+    for (int draft = 0; draft < op.drafts(); ++draft) {
+      op.out[request * op.drafts() + draft] = {.winner = op.chain.row(draft + 1)[request],
+                                               .confidence = op.weight != nullptr ? confidence(op, request, draft) : 0};
+    }
+  }
+}
+
+}  // namespace dspark::cpu

@@ -1,0 +1,38 @@
+#include <algorithm>
+#include <vector>
+
+#include "base/parallel.h"
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/floats.h"
+
+namespace dspark::cpu {
+
+void CpuDevice::run(const MarkovStep& op) {
+  constexpr int kPanelRows = 64;
+  const int requests = op.base.rows;
+  const Floats embedded(requests, op.embedding.cols);
+  for (int request = 0; request < requests; ++request) {
+    const Bf16* row = op.embedding.row(token_of(op.previous[request]));
+    std::transform(row, row + op.embedding.cols, embedded.row(request).begin(), to_float);
+  }
+
+  const int panels = ceil_div(op.vocabulary.size(), kPanelRows);
+  std::vector<Candidate> panel_best(static_cast<size_t>(panels) * requests);
+  parallel_for(threads_, panels, [&](int index) {
+    const Range panel{index * kPanelRows, std::min((index + 1) * kPanelRows, op.vocabulary.size())};
+    const Floats sums(op.base.columns(panel));
+    add_panel_product(embedded.view(), op.projection.row_range(panel), sums.view());
+    for (int request = 0; request < requests; ++request) {
+      Candidate& best = panel_best[static_cast<size_t>(index) * requests + request];
+      for (int col = panel.begin; col < panel.end; ++col) {
+        const float logit = op.scale * sums.row(request)[col - panel.begin];
+        if (op.logits) op.logits.row(request)[col] = logit;
+        const int32_t token = op.vocabulary.begin + col;
+        best = std::max(best, make_candidate(op.samplers[request].score(logit, op.step, token), token));
+      }
+    }
+  });
+  for (size_t i = 0; i < panel_best.size(); ++i) op.best[i % requests] = std::max(op.best[i % requests], panel_best[i]);
+}
+
+}  // namespace dspark::cpu

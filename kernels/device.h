@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "kernels/device_kind.h"
+#include "kernels/operations.h"
+#include "kernels/random.h"
+
+namespace dspark {
+
+using Buffer = std::unique_ptr<void, void (*)(void*)>;
+
+enum class Memory : uint8_t {
+  kDevice,
+  /// Host memory that the device can read and write too.
+  kHost,
+};
+
+using Work = std::function<void()>;
+
+/// A processor, its memory, and one ordered stream of work on it.
+class Device : public Operations {
+ public:
+  virtual DeviceKind kind() const = 0;
+
+  /// Makes this the calling thread's device. Call it on entering from code that may have used another.
+  virtual void activate() = 0;
+
+  /// Zeroed, and aligned for any kernel.
+  virtual Buffer allocate(int64_t bytes, Memory memory) = 0;
+  virtual int64_t free_bytes() const = 0;
+  /// What the device's driver counts as in use, where there is one.
+  virtual int64_t used_bytes() const = 0;
+
+  /// Between any two memories, in stream order.
+  template <class T>
+  void copy(Matrix<T> to, std::type_identity_t<Matrix<const T>> from) {
+    copy_rows(to.data, to.stride * sizeof(T), from.data, from.stride * sizeof(T), from.cols * sizeof(T), from.rows);
+  }
+
+  /// Copies as many bytes as `*size` says when the copy runs, so one recording serves every size. `from` and `size`
+  /// are Memory::kHost, and the size is a multiple of 16.
+  virtual void fetch(void* to, const void* from, const int32_t* size) = 0;
+  virtual void fill(const FillNoise& op) = 0;
+
+  /// Returns something that has the effect of `work` at less cost: on a GPU, one graph launch. `work` may only
+  /// enqueue, and must outlive neither its buffers nor this device.
+  virtual Work record(Work work) = 0;
+
+  /// Returns when the stream is empty. Throws a RunError if the device failed or the timeout passed.
+  virtual void wait() = 0;
+
+  /// Runs `work`, waits for it, and returns the milliseconds that the device took.
+  virtual double time(const Work& work) = 0;
+
+ private:
+  virtual void copy_rows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes, int rows) = 0;
+};
+
+}  // namespace dspark

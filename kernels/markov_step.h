@@ -1,0 +1,35 @@
+#pragma once
+
+#include "kernels/candidate.h"
+#include "kernels/matrix.h"
+#include "kernels/random.h"
+
+namespace dspark {
+
+/// How one request picks its drafts in one round.
+struct Sampler {
+  uint64_t key = 0;
+  /// 0: greedy.
+  float temperature = 0;
+
+  DSPARK_HOST_DEVICE float score(float logit, int step, int32_t token) const {
+    return temperature == 0 ? logit : logit / temperature + gumbel_noise(random_bits(key, step), token);
+  }
+};
+
+/// One draft position, for one rank's share of the vocabulary:
+///   logits = scale (base + projection embedding[previous token]), and best = max(best, the top-scoring token).
+struct MarkovStep {
+  int step = 0;
+  Range vocabulary;
+  Matrix<const Bf16> base;        // [requests, share]
+  Matrix<const Bf16> embedding;   // [whole vocabulary, rank]; a rank of 0 means no bias
+  Matrix<const Bf16> projection;  // [share, rank]
+  float scale = 1;
+  const Sampler* samplers = nullptr;    // [requests]
+  const Candidate* previous = nullptr;  // [requests]
+  Candidate* best = nullptr;            // [requests]
+  Matrix<float> logits;                 // optional, [requests, share]
+};
+
+}  // namespace dspark
