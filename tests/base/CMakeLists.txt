@@ -1,2 +1,4 @@
 target_sources(dspark_tests PRIVATE
-  float_types_test.cc)
+  float_types_test.cc
+  json_test.cc
+  mapped_file_test.cc)

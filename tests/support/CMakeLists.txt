@@ -1,4 +1,6 @@
 dspark_layer(test_support
+  config_text.cc
+  conformance.cc
   process.cc
   safetensors_writer.cc
   devices.cc

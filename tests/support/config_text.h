@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace dspark::test {
+
+/// The JSON text `base`, merged with the members in `changes`, such as `"a": {"b": 1}, "c": null`. Null removes a key.
+std::string with_changes(std::string_view base, std::string_view changes);
+
+/// The config.json of Inferact/Kimi-K3-DSpark, with `changes`.
+std::string published_config(std::string_view changes = "");
+
+}  // namespace dspark::test
