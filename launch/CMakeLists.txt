@@ -1,7 +1,19 @@
 dspark_layer(launch
   command_line.cc
+  ending.cc
   experiment_file.cc
+  lifeline.cc
+  logging.cc
+  same_job.cc
   setting.cc
+  signals.cc
+  socket.cc
   spelling.cc
+  verdict.cc
+  watchdog.cc
+  world.cc
   yaml_settings.cc)
 target_link_libraries(dspark_launch PUBLIC dspark_runtime PRIVATE Boost::program_options yaml-cpp::yaml-cpp)
+
+add_executable(dspark main.cc)
+target_link_libraries(dspark PRIVATE dspark_launch)

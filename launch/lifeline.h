@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "collectives/communicator.h"
+#include "launch/ending.h"
+#include "launch/socket.h"
+
+namespace dspark {
+
+/// What a watchdog tells another, besides that it lives.
+enum class News : char {
+  /// The sender's own work has failed.
+  kFailure = 'F',
+  kSignal = 'S',
+  /// The job is over, and the user has been told why.
+  kEnd = 'E',
+};
+
+/// One end of a connection between the watchdogs of rank 0 and another rank. It is plain TCP, because MPI moves
+/// nothing while the main thread is stuck, and because the kernel closes it the moment a process dies.
+class Lifeline {
+ public:
+  Lifeline(std::string peer, Socket socket) : peer_(std::move(peer)), socket_(std::move(socket)) {}
+
+  /// Such as "rank 5 (node-b)".
+  const std::string& peer() const { return peer_; }
+
+  void tell(News news, const Ending& ending);
+  /// Sends a heartbeat and takes in what has arrived. If nothing has, the silence grows by `elapsed`.
+  void beat(Seconds elapsed);
+
+  Seconds silence() const { return silence_; }
+  bool closed() const { return closed_; }
+  /// The peer's first news of this kind, or null.
+  const Ending* heard(News news) const;
+
+ private:
+  std::string peer_;
+  Socket socket_;
+  std::string outgoing_;
+  std::string incoming_;
+  std::map<News, Ending> heard_;
+  Seconds silence_{};
+  bool closed_ = false;
+};
+
+/// A rank's lifelines: on rank 0, one to every other rank, in order; on the others, one to rank 0.
+struct Lifelines {
+  int rank = 0;
+  /// This rank, as its peers name it.
+  std::string self;
+  std::vector<Lifeline> peers;
+};
+
+/// Called by every rank. Throws a RunError, naming the rank, if one has not connected within `limit`.
+Lifelines connect_lifelines(Communicator& world, Seconds limit);
+
+}  // namespace dspark

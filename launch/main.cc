@@ -1,0 +1,77 @@
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <exception>
+
+#include "launch/command_line.h"
+#include "launch/experiment_file.h"
+#include "launch/logging.h"
+#include "launch/same_job.h"
+#include "launch/watchdog.h"
+#include "launch/world.h"
+
+namespace dspark {
+namespace {
+
+/// What the user asked for. It is read before MPI starts, whose deadline it sets, but refused only after, so that the
+/// whole job gives one message.
+struct Invocation {
+  CommandLine line;
+  Experiment experiment;
+  std::exception_ptr error;
+};
+
+Invocation read_invocation(int argc, const char* const* argv) {
+  Invocation invocation;
+  try {
+    invocation.line = parse_command_line(argc, argv);
+    if (invocation.line.text_to_print.empty()) invocation.experiment = load_experiment(invocation.line);
+  } catch (...) {
+    invocation.error = std::current_exception();
+  }
+  return invocation;
+}
+
+void run_command(const CommandLine& line, const Experiment& experiment, Job& job) {
+  if (!line.text_to_print.empty()) {
+    if (job.world.rank() == 0) std::fputs(line.text_to_print.c_str(), stdout);
+    return;
+  }
+  static_cast<void>(experiment);
+  refuse("this build has no {} command", name_of(line.command));
+}
+
+/// Catches only what every rank throws together. Anything else is for the watchdog.
+int run_job(const Invocation& invocation, Job& job) {
+  try {
+    job.world.agree([&] {
+      if (invocation.error) std::rethrow_exception(invocation.error);
+    });
+    check_same_job(invocation.line, invocation.experiment, job.world);
+    run_command(invocation.line, invocation.experiment, job);
+  } catch (const AgreedInputError& refusal) {
+    if (job.world.rank() == 0) print_error(refusal.what());
+    return kExitBadInput;
+  }
+  if (std::fflush(stdout) != 0) fail("cannot write to standard output: {}", std::strerror(errno));
+  return kExitDone;
+}
+
+int run_program(int argc, const char* const* argv) {
+  start_logging();
+  const Invocation invocation = read_invocation(argc, argv);
+  const Seconds timeout = invocation.experiment.drafter.timeout;
+
+  LastWill last_will;
+  Watchdog watchdog(last_will, timeout);
+  std::unique_ptr<Communicator> world = join_world(watchdog, timeout);
+  Job job{.world = *world, .output = invocation.line.output, .last_will = last_will};
+  const int status = run_job(invocation, job);
+  leave_world(std::move(world), watchdog, timeout);
+  return status;
+}
+
+}  // namespace
+}  // namespace dspark
+
+int main(int argc, char** argv) { return dspark::run_program(argc, argv); }

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string_view>
+
+namespace dspark {
+
+/// From now on SIGINT, SIGTERM and SIGUSR1 are only noted, and a file that grows past its limit is a failed write.
+void catch_signals();
+
+/// The name of the first signal noted.
+std::optional<std::string_view> caught_signal();
+
+/// Ends the process after `delay`, whatever its threads are stuck in. Replaces an earlier request.
+void exit_after(std::chrono::seconds delay, int status);
+
+}  // namespace dspark

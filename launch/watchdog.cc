@@ -1,0 +1,151 @@
+#include "launch/watchdog.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+
+#include "launch/logging.h"
+#include "launch/signals.h"
+
+namespace dspark {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kHeartbeat = 50ms;
+/// For the message and the last will. With the roll call and mpirun's own two seconds, a job ends within ten.
+constexpr auto kLastWords = 4s;
+/// For a failure to lead to an exit, should the watchdog's own thread be the one that failed.
+constexpr auto kLastResort = 8s;
+
+Watchdog* the_watchdog = nullptr;
+
+std::optional<Ending> copy_of(const Ending* ending) {
+  return ending != nullptr ? std::optional(*ending) : std::nullopt;
+}
+
+}  // namespace
+
+Watchdog::Watchdog(LastWill& last_will, Seconds timeout)
+    : last_will_(last_will), timeout_(timeout), previous_handler_(std::set_terminate(on_terminate)) {
+  the_watchdog = this;
+  catch_signals();
+  thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+}
+
+Watchdog::~Watchdog() {
+  thread_ = {};
+  std::set_terminate(previous_handler_);
+}
+
+void Watchdog::set_deadline(Seconds limit, std::string reason) {
+  const std::scoped_lock lock(mutex_);
+  deadline_ = {limit, std::move(reason)};
+}
+
+void Watchdog::clear_deadline() {
+  const std::scoped_lock lock(mutex_);
+  deadline_.reset();
+}
+
+void Watchdog::watch(Lifelines lifelines) {
+  const std::scoped_lock lock(mutex_);
+  lifelines_ = std::move(lifelines);
+  ranks_[0].name = lifelines_.self;
+  for (const Lifeline& line : lifelines_.peers) ranks_.push_back({.name = line.peer()});
+}
+
+void Watchdog::allow_exits() {
+  const std::scoped_lock lock(mutex_);
+  exits_allowed_ = true;
+}
+
+void Watchdog::on_terminate() {
+  exit_after(kLastResort, kExitFailed);
+  {
+    const std::scoped_lock lock(the_watchdog->mutex_);
+    the_watchdog->report(News::kFailure, ending_of(std::current_exception()));
+  }
+  while (true) pause();
+}
+
+void Watchdog::run(const std::stop_token& stop) {
+  // A launcher that has gone takes standard error with it. That must not cost the last will.
+  sigset_t broken_pipe;
+  sigemptyset(&broken_pipe);
+  sigaddset(&broken_pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
+
+  std::unique_lock lock(mutex_);
+  while (!stop.stop_requested()) {
+    const Stopwatch stopwatch;
+    sleep_.wait_for(lock, stop, kHeartbeat, [] { return false; });
+    // Time in which this process did not run itself, as in a suspended job, is not held against the others.
+    const Seconds elapsed = std::min<Seconds>(stopwatch.elapsed(), 4 * kHeartbeat);
+    if (const auto signal = caught_signal())
+      report(News::kSignal, {.reason = fmt::format("interrupted by {}", *signal)});
+    listen(elapsed);
+    if (const std::optional<Ending> ending = decide(elapsed)) {
+      exit_after(kLastWords, ending->status);
+      print_error(ending->reason);
+      end(*ending);
+    }
+  }
+}
+
+void Watchdog::report(News news, const Ending& ending) {
+  std::optional<Ending>& known = news == News::kSignal ? ranks_[0].signal : ranks_[0].failure;
+  if (known) return;
+  known = ending;
+  if (lifelines_.rank != 0) lifelines_.peers[0].tell(news, ending);
+}
+
+void Watchdog::listen(Seconds elapsed) {
+  for (size_t i = 0; i < lifelines_.peers.size(); ++i) {
+    Lifeline& line = lifelines_.peers[i];
+    line.beat(elapsed);
+    if (const Ending* ending = line.heard(News::kEnd)) end(*ending);
+    RankState& rank = ranks_[i + 1];
+    rank.dead = line.closed() && !exits_allowed_;
+    rank.silence = line.closed() ? Seconds{} : line.silence();
+    rank.signal = copy_of(line.heard(News::kSignal));
+    rank.failure = copy_of(line.heard(News::kFailure));
+  }
+  for (RankState& rank : ranks_) {
+    if (rank.failure) rank.failure_age += elapsed;
+  }
+}
+
+std::optional<Ending> Watchdog::decide(Seconds elapsed) {
+  if (deadline_ && (deadline_->left -= elapsed) < Seconds{}) return Ending{.reason = deadline_->reason};
+  if (std::optional<Ending> ending = blame_lost_ranks(ranks_, timeout_)) return ending;
+  return lifelines_.rank == 0 ? weigh_reports(ranks_) : std::nullopt;
+}
+
+void Watchdog::end(const Ending& ending) {
+  exit_after(kLastWords, ending.status);
+  // A stopped rank reads this when the launcher wakes it, and so does not blame those that left without it.
+  for (Lifeline& line : lifelines_.peers) line.tell(News::kEnd, ending);
+
+  if (lifelines_.rank == 0) {
+    try {
+      last_will_.execute(ending.reason);
+    } catch (const std::exception& error) {
+      print_error(error.what());
+    }
+    std::fflush(stdout);
+  } else {
+    // The first exit makes mpirun kill the rest, so a rank 0 that has answered gets to leave first.
+    Lifeline& rank_zero = lifelines_.peers[0];
+    while (rank_zero.heard(News::kEnd) != nullptr && !rank_zero.closed()) {
+      std::this_thread::sleep_for(kHeartbeat);
+      rank_zero.beat({});
+    }
+  }
+  _exit(ending.status);
+}
+
+}  // namespace dspark

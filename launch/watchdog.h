@@ -1,0 +1,65 @@
+#pragma once
+
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "launch/lifeline.h"
+#include "launch/verdict.h"
+#include "runtime/job.h"
+
+namespace dspark {
+
+/// A thread that ends this process, together with the rest of the job, on a signal, on a lost rank, or on an exception
+/// that nothing catches. Rank 0 says why and runs the last will before any rank exits. The thread never calls MPI,
+/// NCCL or CUDA, so it works wherever the main thread is stuck. A process has at most one.
+///
+/// Failures are left uncaught on purpose: std::terminate is then called before the stack unwinds, so no destructor
+/// waits for a dead peer or a busy GPU, and all that the last will refers to is still there.
+class Watchdog {
+ public:
+  Watchdog(LastWill& last_will, Seconds timeout);
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  ~Watchdog();
+
+  /// Ends the process with `reason`, unless `clear_deadline` is called or this object destroyed within `limit`.
+  void set_deadline(Seconds limit, std::string reason);
+  void clear_deadline();
+
+  /// Until this call, the watchdog knows only of its own process.
+  void watch(Lifelines lifelines);
+  /// The work is done everywhere, so a rank that exits is no longer a lost one.
+  void allow_exits();
+
+ private:
+  struct Deadline {
+    Seconds left;
+    std::string reason;
+  };
+
+  [[noreturn]] static void on_terminate();
+  void run(const std::stop_token& stop);
+  void report(News news, const Ending& ending);
+  void listen(Seconds elapsed);
+  std::optional<Ending> decide(Seconds elapsed);
+  [[noreturn]] void end(const Ending& ending);
+
+  LastWill& last_will_;
+  const Seconds timeout_;
+  std::terminate_handler previous_handler_;
+
+  std::mutex mutex_;
+  std::condition_variable_any sleep_;
+  Lifelines lifelines_;
+  /// This rank, then the peer of each lifeline.
+  std::vector<RankState> ranks_{1};
+  std::optional<Deadline> deadline_;
+  bool exits_allowed_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace dspark

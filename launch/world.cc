@@ -1,0 +1,69 @@
+#include "launch/world.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/host_name.h"
+#include "collectives/mpi_communicator.h"
+#include "launch/logging.h"
+
+namespace dspark {
+namespace {
+
+/// Starting and stopping MPI take a moment of their own, however short the timeout.
+constexpr Seconds kMpiGrace{5};
+
+bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
+
+bool under_mpi_launcher() {
+  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"}, is_set);
+}
+
+/// Tasks that cannot find each other would each run the whole job, and write over each other's results.
+void refuse_unconnected_tasks() {
+  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
+  // The shell of `srun --pty` is the only task that runs.
+  if (tasks != nullptr && std::atoi(tasks) > 1 && !is_set("SLURM_PTY_PORT")) {
+    refuse("srun started {} tasks that cannot find each other; use 'srun --mpi=pmix', or mpirun", tasks);
+  }
+}
+
+void set_mpi_deadline(Watchdog& watchdog, Seconds timeout, std::string_view step) {
+  const Seconds limit = timeout + kMpiGrace;
+  watchdog.set_deadline(limit,
+                        fmt::format("MPI did not {} within {} s on {}: a rank is missing, stopped or cut off; if "
+                                    "it is only slow, raise runtime.timeout_s",
+                                    step, limit.count(), host_name()));
+}
+
+}  // namespace
+
+std::unique_ptr<Communicator> join_world(Watchdog& watchdog, Seconds timeout) {
+  if (!under_mpi_launcher()) {
+    refuse_unconnected_tasks();
+    return std::make_unique<SoloCommunicator>();
+  }
+  set_mpi_deadline(watchdog, timeout, "start");
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+  watchdog.clear_deadline();
+
+  auto world = std::make_unique<MpiCommunicator>(MPI_COMM_WORLD, timeout + kMpiGrace);
+  log_as_rank(world->rank());
+  watchdog.watch(connect_lifelines(*world, timeout + kMpiGrace));
+  world->set_timeout(timeout);
+  return world;
+}
+
+void leave_world(std::unique_ptr<Communicator> world, Watchdog& watchdog, Seconds timeout) {
+  if (!under_mpi_launcher()) return;
+  world->gather_value(0, Patience::kWhileAlive);
+  set_mpi_deadline(watchdog, timeout, "shut down");
+  watchdog.allow_exits();
+  // No rank exits before all have allowed it.
+  world->gather_value(0, Patience::kWhileAlive);
+  world.reset();
+  MPI_Finalize();
+}
+
+}  // namespace dspark
