@@ -4,6 +4,7 @@ dspark_layer(launch
   experiment_file.cc
   lifeline.cc
   logging.cc
+  mpirun_release.cc
   same_job.cc
   setting.cc
   signals.cc

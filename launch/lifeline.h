@@ -33,6 +33,8 @@ class Lifeline {
   void beat(Seconds elapsed);
 
   Seconds silence() const { return silence_; }
+  /// Not even the peer's host answers.
+  bool cut() const { return !closed_ && socket_.since_last_acknowledgement() > Seconds{1}; }
   bool closed() const { return closed_; }
   /// The peer's first news of this kind, or null.
   const Ending* heard(News news) const;

@@ -83,6 +83,13 @@ bool Socket::receive(std::string& bytes, Seconds limit) const {
   return true;
 }
 
+Seconds Socket::since_last_acknowledgement() const {
+  tcp_info info{};
+  socklen_t length = sizeof(info);
+  getsockopt(descriptor_, IPPROTO_TCP, TCP_INFO, &info, &length);
+  return std::chrono::milliseconds(info.tcpi_last_ack_recv);
+}
+
 bool Socket::wait_for(short events, Seconds limit) const {
   pollfd request{.fd = descriptor_, .events = events};
   return poll(&request, 1, static_cast<int>(1e3 * limit.count())) > 0;

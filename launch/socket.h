@@ -32,6 +32,8 @@ class Socket {
   size_t send(std::string_view bytes) const;
   /// Appends some of what has arrived, waiting up to `limit` for it. False once the other end has gone.
   bool receive(std::string& bytes, Seconds limit = {}) const;
+  /// The kernel of the other end acknowledges bytes even while their reader is stopped.
+  Seconds since_last_acknowledgement() const;
 
  private:
   explicit Socket(int descriptor);

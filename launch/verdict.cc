@@ -39,13 +39,14 @@ std::optional<Ending> blame_lost_ranks(const std::vector<RankState>& ranks, Seco
   }
 
   const bool troubled = std::ranges::any_of(ranks, [](const RankState& rank) { return rank.failure || rank.signal; });
-  const Seconds longest = std::ranges::max_element(ranks, {}, &RankState::silence)->silence;
-  if (longest < (troubled ? kShortestSilence : std::max(timeout, kShortestSilence))) return std::nullopt;
+  const RankState& worst = *std::ranges::max_element(ranks, {}, &RankState::silence);
+  if (worst.silence < (troubled ? kShortestSilence : std::max(timeout, kShortestSilence))) return std::nullopt;
   // The ranks of a lost host fall silent within a heartbeat of each other.
-  const auto silent = names_where(ranks, [&](const RankState& rank) { return rank.silence > longest / 2; });
-  return Ending{.reason = fmt::format("no heartbeat from {} for {:.0f} s: the process is stopped, or its host or "
-                                      "network is down",
-                                      fmt::join(silent, " and "), longest.count())};
+  const auto silent = names_where(ranks, [&](const RankState& rank) { return rank.silence > worst.silence / 2; });
+  return Ending{.reason = fmt::format("no heartbeat from {} for {:.0f} s: {}", fmt::join(silent, " and "),
+                                      worst.silence.count(),
+                                      worst.cut_off ? "the host is down or cut off"
+                                                    : "the process is stopped, or starved of memory or time")};
 }
 
 std::optional<Ending> weigh_reports(const std::vector<RankState>& ranks) {

@@ -20,6 +20,8 @@ struct RankState {
   /// Its process is gone.
   bool dead = false;
   Seconds silence{};
+  /// Its host is silent too.
+  bool cut_off = false;
   std::optional<Ending> signal;
   std::optional<Ending> failure;
   /// How long the failure has been known.

@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "launch/logging.h"
+#include "launch/mpirun_release.h"
 #include "launch/signals.h"
 
 namespace dspark {
@@ -111,6 +112,7 @@ void Watchdog::listen(Seconds elapsed) {
     RankState& rank = ranks_[i + 1];
     rank.dead = line.closed() && !exits_allowed_;
     rank.silence = line.closed() ? Seconds{} : line.silence();
+    rank.cut_off = line.cut();
     rank.signal = copy_of(line.heard(News::kSignal));
     rank.failure = copy_of(line.heard(News::kFailure));
   }
@@ -145,6 +147,7 @@ void Watchdog::end(const Ending& ending) {
       rank_zero.beat({});
     }
   }
+  if (std::ranges::any_of(ranks_, &RankState::cut_off)) release_mpirun();
   _exit(ending.status);
 }
 
