@@ -10,3 +10,4 @@ gtest_discover_tests(dspark_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 N
 
 add_subdirectory(base)
 add_subdirectory(model)
+add_subdirectory(reference)

@@ -1,10 +1,12 @@
 dspark_layer(test_support
   config_text.cc
   conformance.cc
+  draft_checks.cc
   process.cc
   safetensors_writer.cc
   devices.cc
   scratch_folder.cc
-  thread_ranks.cc)
-target_link_libraries(dspark_test_support PUBLIC dspark_runtime GTest::gmock)
+  thread_ranks.cc
+  tiny_model.cc)
+target_link_libraries(dspark_test_support PUBLIC dspark_reference dspark_runtime GTest::gmock)
 set_source_files_properties(process.cc PROPERTIES COMPILE_DEFINITIONS DSPARK_BUILT_FROM="${PROJECT_SOURCE_DIR}")

@@ -11,18 +11,22 @@
 #include <vector>
 
 #include "base/error.h"
+#include "tests/support/tolerances.h"
 
 namespace dspark::test {
 namespace {
 
 using nlohmann::json;
 
-// A little over twice the errors of the original code when it runs in bf16.
-constexpr double kLogitTolerance = 0.3;
-constexpr double kConfidenceTolerance = 0.03;
-constexpr double kHiddenRmsTolerance = 0.04;
-
 std::filesystem::path cases_folder() { return source_dir() / "tests/conformance"; }
+
+/// The system's package manager gives NumPy to its own Python, which need not be the first on PATH.
+std::string python_with_numpy() {
+  for (const char* python : {"python3", "/usr/bin/python3"}) {
+    if (run({"env", python, "-c", "import numpy"}).status == 0) return python;
+  }
+  fail("the conformance cases need python3 with NumPy");
+}
 
 std::string round_name(const json& round) {
   return fmt::format("request {} at {}", round.at("request").dump(), round.at("position").dump());
@@ -94,7 +98,7 @@ const ConformanceCase& ConformanceCase::named(const std::string& name) {
 
 ConformanceCase::ConformanceCase(const std::string& name)
     : expected_(JsonValue::read(cases_folder() / name / "expected.json")) {
-  const Outcome made = run({"python3", cases_folder() / "make_case.py", cases_folder() / name, folder()});
+  const Outcome made = run({python_with_numpy(), cases_folder() / "make_case.py", cases_folder() / name, folder()});
   if (made.status != 0) fail("make_case.py could not write {}: {}", name, made.err);
 }
 

@@ -1,0 +1,5 @@
+dspark_layer(reference drafter.cc matrix.cc rotation.cc)
+target_include_directories(dspark_reference SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
+target_link_libraries(dspark_reference PUBLIC dspark_model PRIVATE BLAS::BLAS)
+
+target_sources(dspark_tests PRIVATE reference_test.cc)

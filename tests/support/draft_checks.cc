@@ -1,0 +1,142 @@
+#include "tests/support/draft_checks.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "tests/support/tolerances.h"
+
+namespace dspark::test {
+namespace {
+
+using reference::Matrix;
+
+double largest_difference(std::span<const double> first, std::span<const double> second) {
+  if (first.size() != second.size()) return HUGE_VAL;
+  double largest = 0;
+  for (size_t i = 0; i < first.size(); ++i) {
+    const double difference = std::abs(first[i] - second[i]);
+    largest = std::isnan(difference) ? HUGE_VAL : std::max(largest, difference);
+  }
+  return largest;
+}
+
+Matrix widened(const std::vector<float>& values, int rows) {
+  Matrix matrix(rows, static_cast<int>(values.size()) / rows);
+  std::copy_n(values.begin(), matrix.values().size(), matrix.values().begin());
+  return matrix;
+}
+
+}  // namespace
+
+Prompt::Prompt(const TinyModel& model, int length, int seed)
+    : rows(length),
+      tap_count(model.size("num_target_layers")),
+      tap_width(model.size("target_hidden_size")),
+      anchor((17 + 31 * seed + 7 * length) % model.size("vocab_size")) {
+  for (const float value : noise(fmt::format("taps {}", seed), int64_t{rows} * tap_count * tap_width, 1.5F)) {
+    values.push_back(to_bf16(value));
+  }
+}
+
+Taps Prompt::taps(int first, int count) const {
+  return {.data = values.data() + int64_t{first} * tap_count * tap_width,
+          .rows = count,
+          .taps = tap_count,
+          .width = tap_width};
+}
+
+Matrix Prompt::matrix() const {
+  Matrix matrix(rows, tap_count * tap_width);
+  std::ranges::transform(values, matrix.values().begin(), to_float);
+  return matrix;
+}
+
+Request open_with(Drafter& drafter, const Prompt& prompt, const RequestOptions& options) {
+  Request request = drafter.open(options);
+  request.extend(prompt.taps());
+  return request;
+}
+
+Draft propose_one(Drafter& drafter, const Request& request, int32_t anchor) {
+  return drafter.propose(std::array{&request}, std::array{anchor}).at(0);
+}
+
+Draft draft_alone(Drafter& drafter, const Prompt& prompt, const RequestOptions& options) {
+  return propose_one(drafter, open_with(drafter, prompt, options), prompt.anchor);
+}
+
+std::vector<Draft> draft_together(Drafter& drafter, std::span<const Prompt> prompts,
+                                  std::span<const RequestOptions> options) {
+  std::vector<Request> requests;
+  std::vector<const Request*> batch;
+  std::vector<int32_t> anchors;
+  requests.reserve(prompts.size());
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    requests.push_back(open_with(drafter, prompts[i], options.empty() ? RequestOptions{} : options[i]));
+    batch.push_back(&requests.back());
+    anchors.push_back(prompts[i].anchor);
+  }
+  return drafter.propose(batch, anchors);
+}
+
+double hidden_distance(const Matrix& first, const Matrix& second) {
+  if (first.rows() != second.rows() || first.columns() != second.columns()) return HUGE_VAL;
+  double largest = 0;
+  for (int row = 0; row < first.rows(); ++row) {
+    double squares = 0;
+    for (int i = 0; i < first.columns(); ++i) squares += std::pow(first[row][i] - second[row][i], 2);
+    largest = std::isnan(squares) ? HUGE_VAL : std::max(largest, std::sqrt(squares / first.columns()));
+  }
+  return largest / kHiddenRmsTolerance;
+}
+
+double distance(const reference::Draft& first, const reference::Draft& second) {
+  return std::max({largest_difference(first.logits.values(), second.logits.values()) / kLogitTolerance,
+                   largest_difference(first.confidence, second.confidence) / kConfidenceTolerance,
+                   hidden_distance(first.hidden, second.hidden)});
+}
+
+testing::AssertionResult Judge::accepts_logits(const Draft& draft, const Prompt& prompt, int count) const {
+  if (std::ssize(draft.tokens) != count) return testing::AssertionFailure() << draft.tokens.size() << " drafts";
+  const reference::Draft actual{.confidence = {draft.confidence.begin(), draft.confidence.end()},
+                                .logits = widened(draft.logits, count),
+                                .hidden = widened(draft.hidden, count)};
+  for (const int32_t token : draft.tokens) {
+    if (token < 0 || token >= actual.logits.columns()) return testing::AssertionFailure() << "drafted id " << token;
+  }
+  const reference::Draft expected = reference_.draft(prompt.matrix(), prompt.anchor, count, draft.tokens);
+  if (distance(actual, expected) <= 1) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << fmt::format(
+             "after {} rows, logits are off by {:.3f}, confidences by {:.3f} and hidden states by {:.3f} rms",
+             prompt.rows, largest_difference(actual.logits.values(), expected.logits.values()),
+             largest_difference(actual.confidence, expected.confidence),
+             hidden_distance(actual.hidden, expected.hidden) * kHiddenRmsTolerance);
+}
+
+testing::AssertionResult Judge::accepts(const Draft& draft, const Prompt& prompt, int count) const {
+  if (testing::AssertionResult result = accepts_logits(draft, prompt, count); !result) return result;
+  const Matrix logits = widened(draft.logits, count);
+  for (int k = 0; k < count; ++k) {
+    if (const auto best = std::ranges::max_element(logits[k]) - logits[k].begin(); best != draft.tokens[k]) {
+      return testing::AssertionFailure() << "draft " << k << " is " << draft.tokens[k] << ", but the best is " << best;
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+double Judge::distance_to(const Judge& other, const Prompt& prompt) const {
+  const reference::Draft mine = reference_.draft(prompt.matrix(), prompt.anchor, 7);
+  return distance(mine, other.reference_.draft(prompt.matrix(), prompt.anchor, 7, mine.tokens));
+}
+
+testing::AssertionResult identical(const Draft& first, const Draft& second) {
+  if (first.hidden != second.hidden) return testing::AssertionFailure() << "the hidden states differ";
+  if (first.logits != second.logits) return testing::AssertionFailure() << "the logits differ";
+  if (first.tokens != second.tokens) return testing::AssertionFailure() << "the tokens differ";
+  if (first.confidence != second.confidence) return testing::AssertionFailure() << "the confidences differ";
+  return testing::AssertionSuccess();
+}
+
+}  // namespace dspark::test

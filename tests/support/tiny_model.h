@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/float_types.h"
+#include "runtime/drafter_options.h"
+#include "tests/support/scratch_folder.h"
+
+namespace dspark::test {
+
+/// Values of mean 0 and this deviation that depend on `seed` alone.
+std::vector<float> noise(std::string_view seed, int64_t count, float deviation);
+
+struct Weight {
+  std::vector<int64_t> shape;
+  std::vector<float> values;
+  FloatType type = FloatType::kBf16;
+
+  void scale(float factor);
+};
+
+/// A small random drafter, with its target's LM head and embedding, for a test to change before it saves them.
+/// Each tensor is seeded by its name, so two models differ only where their configs do.
+struct TinyModel {
+  /// `changes` are members of config.json, as for `with_changes`.
+  explicit TinyModel(std::string_view changes = "");
+
+  /// A whole number of the config.
+  int size(const char* key) const;
+
+  std::string config;
+  std::map<std::string, Weight> drafter;
+  std::map<std::string, Weight> target;
+  int drafter_shards = 1;
+};
+
+/// A model's drafter and target folders, in the published layout.
+class SavedModel {
+ public:
+  explicit SavedModel(const TinyModel& model);
+
+  std::filesystem::path drafter() const { return folder_ / "drafter"; }
+  std::filesystem::path target() const { return folder_ / "target"; }
+  /// For a small drafter whose drafts carry their logits.
+  DrafterOptions options(DeviceKind device) const;
+
+ private:
+  ScratchFolder folder_;
+};
+
+}  // namespace dspark::test
