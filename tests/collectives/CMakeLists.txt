@@ -1,0 +1,9 @@
+# Every test of this suite runs on all the ranks of an mpirun job, which distributed_suite_test.cc starts.
+add_executable(dspark_mpi_tests
+  mpi_communicator_test.cc
+  mpi_main.cc)
+target_link_libraries(dspark_mpi_tests PRIVATE dspark_test_support)
+
+target_sources(dspark_tests PRIVATE
+  distributed_suite_test.cc)
+add_dependencies(dspark_tests dspark_mpi_tests)
