@@ -38,4 +38,11 @@ void convert_to_bf16(const std::byte* source, FloatType type, std::span<Bf16> ou
   }
 }
 
+bool all_finite(std::span<const Bf16> values) {
+  // No early exit, so that the loop is vectorised.
+  uint16_t found = 0;
+  for (const Bf16 value : values) found |= static_cast<uint16_t>((value.bits & 0x7F80) == 0x7F80);
+  return found == 0;
+}
+
 }  // namespace dspark

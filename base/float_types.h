@@ -16,4 +16,6 @@ constexpr int64_t size_of(FloatType type) { return type == FloatType::kF32 ? 4 :
 /// Reads `out.size()` values from `source`, which need not be aligned.
 void convert_to_bf16(const std::byte* source, FloatType type, std::span<Bf16> out);
 
+bool all_finite(std::span<const Bf16> values);
+
 }  // namespace dspark

@@ -22,11 +22,6 @@ struct GpuSurvey {
   std::string why_none;
 };
 
-/// kPortable leaves out what only Hopper has, as on any other GPU.
-enum class KernelSet : uint8_t { kAuto, kPortable };
-template <>
-inline constexpr std::array kNames<KernelSet>{"auto", "portable"};
-
 /// What a CUDA device holds besides the buffers asked of it: the context, the libraries' code and workspaces, and
 /// graphs. Measured on an H100.
 inline constexpr int64_t kCudaOverheadBytes = 700'000'000;

@@ -18,6 +18,7 @@ struct Weight {
   const char* name = "linear";
 
   constexpr Matrix<const Bf16> group(int index) const { return {data + index * group_stride, outputs, inputs}; }
+  constexpr Weight only(int index) const { return {group(index).data, outputs, inputs, 1, group_stride, name}; }
   constexpr int64_t bytes() const { return groups * group(0).bytes(); }
 };
 

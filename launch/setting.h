@@ -33,6 +33,7 @@ std::filesystem::path expand_home(const std::string& path);
 void read(const Setting& setting, std::filesystem::path& field);
 void read(const Setting& setting, bool& field);
 void read(const Setting& setting, DeviceKind& field);
+void read(const Setting& setting, KernelSet& field);
 void read(const Setting& setting, Transport& field);
 void read(const Setting& setting, TapKind& field);
 void read(const Setting& setting, const OnlyValue& only);

@@ -20,6 +20,11 @@ struct Taps {
   int64_t row_stride = 0;
   /// Whether `data` is bf16 in the memory of the drafter's device, complete and unchanged until the next `propose`.
   bool on_device = false;
+
+  int64_t stride() const { return row_stride != 0 ? row_stride : int64_t{taps} * width; }
+  bool is_well_formed() const {
+    return rows >= 0 && taps >= 0 && width >= 0 && stride() >= int64_t{taps} * width && (data != nullptr || rows == 0);
+  }
 };
 
 struct RequestOptions {

@@ -6,12 +6,14 @@
 
 #include "base/clock.h"
 #include "collectives/platform.h"
+#include "kernels/device_kind.h"
 #include "model/drafter_config.h"
 
 namespace dspark {
 
 inline constexpr int kMaxDraftTokens = 64;
 inline constexpr int kMaxBatch = 1024;
+inline constexpr int kMaxPrefillRows = 1 << 16;
 inline constexpr int64_t kMaxCacheTokens = int64_t{1} << 30;
 
 /// An experiment's `drafter`, `target` and `runtime` keys, and what a driver adds to them.
@@ -28,6 +30,7 @@ struct DrafterOptions {
 
   DeviceKind device = DeviceKind::kAuto;
   Transport collectives = Transport::kAuto;
+  KernelSet kernels = KernelSet::kAuto;
   int max_batch = 16;
   /// The cache's size. Default: `wanted_cache_tokens`, or as much of it as free memory holds.
   std::optional<int64_t> cache_tokens;
@@ -42,6 +45,9 @@ struct DrafterOptions {
   int one_rank_of = 1;
 
   int draft_tokens(const DrafterConfig& config) const { return tokens.value_or(config.block_size.value_or(7)); }
+  int block_rows(const DrafterConfig& config) const {
+    return draft_tokens(config) + (config.sample_from_anchor ? 0 : 1);
+  }
   TapKind tap_kind(const DrafterConfig& config) const {
     return taps.value_or(config.tap_kind.value_or(TapKind::kPrefix));
   }

@@ -41,9 +41,10 @@ void for_each_key(MaybeConstExperiment& e, const Visit& visit) {
 
   visit("runtime.device", e.drafter.device);
   visit("runtime.collectives", e.drafter.collectives);
+  visit("runtime.kernels", e.drafter.kernels);
   visit("runtime.max_batch", e.drafter.max_batch, Limits{1, kMaxBatch});
   visit("runtime.cache_tokens", e.drafter.cache_tokens, Limits{1, kMaxCacheTokens, "auto"});
-  visit("runtime.prefill_rows", e.drafter.prefill_rows, Limits{1, kMaxRows});
+  visit("runtime.prefill_rows", e.drafter.prefill_rows, Limits{1, kMaxPrefillRows});
   visit("runtime.timeout_s", e.drafter.timeout, Limits{0.1, 86400});
   visit("runtime.batch_invariant", OnlyValue{"false", {"true"}});
 

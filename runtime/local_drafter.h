@@ -1,21 +1,18 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <vector>
 
 #include "collectives/communicator.h"
 #include "runtime/drafter.h"
 #include "runtime/drafter_options.h"
+#include "runtime/memory_use.h"
+#include "runtime/round_plan.h"
 
 namespace dspark {
 
-/// One rank's device memory, in bytes.
-struct MemoryUse {
-  int64_t weights = 0;
-  int64_t cache = 0;
-  int64_t workspace = 0;
-  /// All that the GPU reports in use, the CUDA context and other processes included. 0 on the CPU.
-  int64_t measured = 0;
-};
+struct StartedRank;
 
 /// This rank's shard of a drafter. Every rank of `world` makes the same calls with the same values, the
 /// constructor included, and gets the same drafts.
@@ -35,6 +32,36 @@ class LocalDrafter final : public Drafter {
   void extend_request(RequestId request, const Taps& taps) override;
   std::vector<Draft> propose_for(std::span<const RequestId> requests, std::span<const int32_t> anchors) override;
   void close_request(RequestId request) noexcept override;
+
+  /// Writes the context rows that wait for the next round to the cache now.
+  void flush();
+  /// Forgets a request's positions from `length` on.
+  void rewind(RequestId request, int length);
+  /// For benchmarks, which time the very engine that serves requests.
+  const StartedRank& internals() const { return *started_; }
+
+ private:
+  struct Sequence {
+    RequestOptions options;
+    int length = 0;
+    PageTable table;
+  };
+
+  Sequence& sequence_of(RequestId request);
+  int64_t footprint(int context) const;
+  void make_room(Sequence& sequence, int context);
+  void check_taps(const Taps& taps) const;
+  /// Keeps a request's waiting rows from `length` on out of the cache: their slots may soon be another's.
+  void cancel_waiting_rows(RequestId request, int length);
+  void run_plan();
+
+  std::unique_ptr<StartedRank> started_;
+  PagePool pool_;
+  std::map<RequestId, Sequence> sequences_;
+  RequestId next_id_ = 0;
+  /// The next pass: the context rows that wait for it, and whose they are.
+  RoundPlan plan_;
+  std::vector<RequestId> row_owners_;
 };
 
 }  // namespace dspark

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "collectives/platform.h"
-#include "runtime/local_drafter.h"
+#include "runtime/memory_use.h"
 
 namespace dspark {
 

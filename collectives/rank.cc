@@ -1,0 +1,108 @@
+#include "collectives/rank.h"
+
+#include <omp.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "base/host_name.h"
+#include "base/version.h"
+#include "collectives/gpu_groups.h"
+#include "collectives/host_group.h"
+
+namespace dspark {
+namespace {
+
+std::string processor_name() {
+  std::ifstream cpuinfo("/proc/cpuinfo");
+  for (std::string line; std::getline(cpuinfo, line);) {
+    if (line.starts_with("model name")) return line.substr(line.find(": ") + 2);
+  }
+  return "CPU";
+}
+
+/// The GPU if every rank has one, for all ranks must compute alike.
+DeviceKind choose_device(DeviceKind wanted, const GpuSurvey& survey, Communicator& world) {
+  if (wanted == DeviceKind::kCpu) return wanted;
+  const std::vector<std::string> obstacles = world.gather_text(survey.why_none, Patience::kWhileAlive);
+  for (int rank = 0; rank < world.size(); ++rank) {
+    if (obstacles[rank].empty()) continue;
+    const std::string reason = fmt::format("rank {} has no GPU: {}", rank, obstacles[rank]);
+    if (wanted == DeviceKind::kCuda) throw AgreedInputError("runtime.device is cuda, but " + reason);
+    spdlog::info("device: cpu, because {}", reason);
+    return DeviceKind::kCpu;
+  }
+  if (wanted == DeviceKind::kAuto) spdlog::info("device: cuda, because every rank has a GPU");
+  return DeviceKind::kCuda;
+}
+
+}  // namespace
+
+Rank::Rank(const RankOptions& options, Communicator& world) : world_(world) {
+  open_device(options);
+  world.agree([&] { connect(options); });
+  if (platform_.device == DeviceKind::kCuda) platform_.versions = gpu_library_versions();
+  platform_.versions["dspark"] = version();
+  platform_.versions["mpi"] = world.description();
+}
+
+void Rank::warn(const std::string& warning) {
+  spdlog::warn("{}", warning);
+  platform_.warnings.push_back(warning);
+}
+
+void Rank::open_device(const RankOptions& options) {
+  const GpuSurvey survey = options.device == DeviceKind::kCpu ? GpuSurvey{} : survey_gpus();
+  platform_.device = choose_device(options.device, survey, world_);
+  for (std::string& host : world_.gather_text(host_name(), Patience::kWhileAlive)) {
+    platform_.ranks.push_back({.host = std::move(host)});
+  }
+  claim_threads(static_cast<int>(topology().host_mates(world_.rank()).size()));
+
+  Gpu gpu;
+  if (platform_.device == DeviceKind::kCuda) {
+    // A rank that is shown only its own GPU wraps around to it.
+    gpu = survey.gpus[topology().local_rank(world_.rank()) % survey.gpus.size()];
+    device_ = make_cuda_device(gpu, options.timeout, options.kernels);
+  } else {
+    device_ = make_cpu_device(threads_);
+  }
+  const auto names = world_.gather_text(gpu.name.empty() ? processor_name() : gpu.name, Patience::kWhileAlive);
+  const auto uuids = world_.gather_text(gpu.uuid);
+  for (int rank = 0; rank < world_.size(); ++rank) {
+    platform_.ranks[rank].device = names[rank];
+    platform_.ranks[rank].gpu_uuid = uuids[rank];
+  }
+}
+
+void Rank::claim_threads(int host_mates) {
+  const int fair_share = std::max(1, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)) / host_mates);
+  threads_ = std::min(fair_share, omp_get_max_threads());
+  // Two logical processors may be the two halves of one core.
+  const std::vector<int> pinned = world_.gather_value<int>(omp_get_num_procs() < std::min(fair_share, 3));
+  if (platform_.device == DeviceKind::kCpu && std::ranges::count(pinned, 1) > 0) {
+    warn("ranks are pinned to one core each while others idle; pass --bind-to none to mpirun, or -c to srun");
+  }
+}
+
+void Rank::connect(const RankOptions& options) {
+  TransportChoice choice;
+  if (platform_.device == DeviceKind::kCuda && world_.size() > 1) {
+    if (topology().shares_gpus()) {
+      warn("ranks share a GPU and take turns on it: results are right, but times mean nothing; start one rank per GPU");
+    }
+    GpuGroup connected =
+        connect_gpus(options.collectives, *device_, world_, topology(), options.limits, options.timeout);
+    choice = connected.choice;
+    group_ = std::move(connected.group);
+  } else {
+    choice = choose_transport(options.collectives, platform_.device, topology(), {});
+    group_ = world_.size() > 1 ? std::make_unique<HostGroup>(*device_, world_) : std::make_unique<Group>(*device_);
+  }
+  platform_.transport = choice.transport;
+  if (!choice.warning.empty()) warn(choice.warning);
+}
+
+}  // namespace dspark

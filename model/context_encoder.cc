@@ -1,0 +1,47 @@
+#include "model/context_encoder.h"
+
+namespace dspark {
+namespace {
+
+/// Of each layer's stacked projections, the rows after the query's.
+Weight key_value_rows(Weight stacked, int query_rank) {
+  stacked.data = stacked.group(0).row(query_rank);
+  stacked.outputs -= query_rank;
+  stacked.name = "context_kv";
+  return stacked;
+}
+
+}  // namespace
+
+ContextEncoder::ContextEncoder(const Parts& parts)
+    : columns_{parts.shape.tap_columns.begin, parts.shape.tap_columns.begin + padded(parts.shape.tap_columns)},
+      projection_(parts.weights.linear("context_proj")),
+      norm_(parts.hidden_norm("context_norm")),
+      to_latents_(key_value_rows(parts.weights.linear("qkv_a_proj"), parts.shape.mla.query_rank)),
+      latent_norm_(parts.latent_norm(0)),
+      rotation_(parts.rotation) {
+  const Matrix<const Bf16> gains = parts.weights.matrix("fc_norm");
+  for (int tap = 0; tap < gains.rows; ++tap) {
+    const Range columns{tap * gains.cols, (tap + 1) * gains.cols};
+    if (columns.begin < columns_.end && columns_.begin < columns.end) {
+      tap_norms_.push_back({columns, parts.norm(gains.row(tap), parts.config.tap_width)});
+    }
+  }
+}
+
+void ContextEncoder::forward(const Pass& pass, const ContextActivations& a) const {
+  for (const auto& [columns, norm] : tap_norms_) {
+    pass.ops.run(AddNorm{a.taps.columns(columns), {.norm = norm, .out = a.normed_taps.columns(columns)}});
+  }
+  const Matrix<Bf16> taps = tap_norms_.empty() ? a.taps : a.normed_taps;
+  pass.ops.run(Linear{taps.columns(columns_), projection_, a.partial});
+  pass.group.reduce(a.partial, {.norm = norm_, .out = a.normed});
+  pass.ops.run(Linear{a.normed, to_latents_, a.latents});
+  pass.ops.run(RotateAndCache{.rows = pass.batch.context,
+                              .rotation = rotation_,
+                              .latents = a.latents,
+                              .norm = latent_norm_,
+                              .cache = pass.cache});
+}
+
+}  // namespace dspark

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "model/mla.h"
+
+namespace dspark {
+
+class DraftLayer {
+ public:
+  /// `next_norm` is the following layer's input norm, or the final one.
+  DraftLayer(const Parts& parts, int layer, const Norm& next_norm);
+
+  /// Takes `a.residual` and its normed form `a.normed` one layer further.
+  void forward(const Pass& pass, const Activations& a) const;
+
+ private:
+  Mla attention_;
+  Norm mlp_norm_;
+  Weight gate_up_;
+  Weight down_;
+  Norm next_norm_;
+};
+
+}  // namespace dspark

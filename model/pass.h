@@ -1,0 +1,29 @@
+#pragma once
+
+#include "collectives/group.h"
+#include "kernels/operations.h"
+
+namespace dspark {
+
+/// One round's rows and requests, as arrays on the device. Counts include padding.
+struct Batch {
+  Rows context;
+  /// The same number of rows for each of `sequences`.
+  Rows block;
+  const int32_t* block_tokens = nullptr;
+  Sequences sequences;
+  const Sampler* samplers = nullptr;
+  /// [1 + drafts, requests]: the anchors, then zeros for each step's winners.
+  Matrix<Candidate> chain;
+  DraftToken* results = nullptr;
+};
+
+/// What a forward pass runs on, and over.
+struct Pass {
+  Operations& ops;
+  Group& group;
+  Cache cache;
+  Batch batch;
+};
+
+}  // namespace dspark

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/matrix.h"
+#include "model/drafter_config.h"
+
+namespace dspark {
+
+/// Which part of the model one rank owns. Nothing needs to divide evenly; the last rank's part is the largest.
+struct Shard {
+  int rank = 0;
+  int ranks = 1;
+
+  Range heads(int total) const { return even_part(total, rank, ranks); }
+
+  /// Of a width or a vocabulary. Parts begin on the 128-wide grid of tiles wherever there are enough to go round.
+  Range part(int total) const {
+    const int granule = total / ranks >= 128 ? 128 : kVectorWidth;
+    const Range blocks = even_part(ceil_div(total, granule), rank, ranks);
+    return {blocks.begin * granule, std::min(blocks.end * granule, total)};
+  }
+};
+
+/// The room that a part takes. Even an empty one gets some, so that no kernel meets a width of zero.
+constexpr int padded(Range part) { return padded(std::max(part.size(), 1)); }
+
+/// The drafter's sizes on one rank, padded as they lie in memory.
+struct ShardShape {
+  ShardShape(const DrafterConfig& config, Shard shard)
+      : heads(shard.heads(config.mla.heads)),
+        mlp(shard.part(config.mlp)),
+        vocabulary(shard.part(config.vocabulary)),
+        tap_columns(shard.part(config.taps() * padded(config.tap_width))),
+        hidden(padded(config.hidden)),
+        tap_width(padded(config.tap_width)),
+        mla{.heads = heads.size(),
+            .query_rank = padded(config.mla.query_rank),
+            .latent_rank = padded(config.mla.latent_rank),
+            .nope_dim = padded(config.mla.nope_dim),
+            .rope_dim = padded(config.mla.rope_dim),
+            .value_dim = padded(config.mla.value_dim)} {}
+
+  int cache_row() const { return mla.latent_rank + mla.rope_dim; }
+
+  Range heads;
+  Range mlp;
+  Range vocabulary;
+  /// Of a row of padded taps: the context projection is split by input.
+  Range tap_columns;
+  int hidden;
+  int tap_width;
+  MlaShape mla;
+};
+
+}  // namespace dspark

@@ -1,0 +1,81 @@
+#include "runtime/blueprint.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "model/activations.h"
+#include "model/drafter_weights.h"
+
+namespace dspark {
+namespace {
+
+void check_range(std::string_view key, int64_t value, int64_t least, int64_t most) {
+  if (value < least || value > most) refuse("{} is {}, but must be from {} to {}", key, value, least, most);
+}
+
+Shard checked(Shard shard, const DrafterOptions& options, const DrafterConfig& config) {
+  check_range("drafter.tokens", options.draft_tokens(config), 0, kMaxDraftTokens);
+  check_range("runtime.max_batch", options.max_batch, 1, kMaxBatch);
+  check_range("runtime.prefill_rows", options.prefill_rows, 1, kMaxPrefillRows);
+  check_range("runtime.cache_tokens", options.cache_tokens.value_or(1), 1, kMaxCacheTokens);
+  if (shard.ranks > config.mla.heads) {
+    refuse("{} has {} attention heads, too few for {} ranks; start at most {}", options.path.string(), config.mla.heads,
+           shard.ranks, config.mla.heads);
+  }
+  return shard;
+}
+
+}  // namespace
+
+int64_t cache_footprint(int context, const DrafterOptions& options, const DrafterConfig& config) {
+  return round_up(int64_t{context} + options.block_rows(config), kPageSize);
+}
+
+Blueprint::Blueprint(DrafterOptions drafter_options, DrafterConfig drafter_config, Shard shard)
+    : options(std::move(drafter_options)),
+      config(std::move(drafter_config)),
+      shape(config, checked(shard, options, config)),
+      weights(drafter_weights(config, shape)) {}
+
+ReductionLimits Blueprint::reduction_limits() const {
+  return {.rows = std::max(options.prefill_rows, options.max_batch * block_rows()), .width = shape.hidden};
+}
+
+int64_t Blueprint::cache_bytes_per_token() const { return int64_t{sizeof(Bf16)} * config.layers * shape.cache_row(); }
+
+MemoryUse Blueprint::memory(int64_t cache_tokens) const {
+  Arena counter;
+  ContextActivations::allocate(counter, config, shape, options.prefill_rows);
+  Activations::allocate(counter, shape, options.max_batch * block_rows(), options.inspect);
+  MemoryUse use{.cache = cache_tokens * cache_bytes_per_token(), .workspace = counter.bytes()};
+  for (const Resident& resident : weights) use.weights += resident.bytes();
+  return use;
+}
+
+std::vector<std::string> Blueprint::warnings() const {
+  std::vector<std::string> found;
+  if (config.block_size && draft_tokens() != *config.block_size && draft_tokens() != 0) {
+    found.push_back(fmt::format("drafter.tokens is {}, but the checkpoint's block_size is {}; acceptance may fall",
+                                draft_tokens(), *config.block_size));
+  }
+  if (config.tap_kind && options.tap_kind(config) != *config.tap_kind) {
+    found.push_back(fmt::format("target.taps is {}, but the checkpoint's aux_hidden_stream is {}; acceptance will fall",
+                                name_of(options.tap_kind(config)), name_of(*config.tap_kind)));
+  }
+  return found;
+}
+
+void Blueprint::check_gpu_limits() const {
+  const auto check = [&](std::string_view what, int width, int most) {
+    if (width <= most) return;
+    refuse("{}: {} is {}, but the GPU kernels take at most {}; set runtime.device to cpu",
+           (options.path / "config.json").string(), what, width, most);
+  };
+  check("kv_lora_rank", shape.mla.latent_rank, kMaxGpuLatentWidth);
+  check("kv_lora_rank + qk_rope_head_dim", shape.cache_row(), kMaxGpuCacheRowWidth);
+  check("hidden_size", shape.hidden, kMaxNormWidth);
+  check("q_lora_rank", shape.mla.query_rank, kMaxNormWidth);
+  if (config.norm_taps) check("target_hidden_size", shape.tap_width, kMaxNormWidth);
+}
+
+}  // namespace dspark

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "collectives/group.h"
+#include "model/shard.h"
+#include "model/weight_table.h"
+#include "runtime/drafter_options.h"
+#include "runtime/memory_use.h"
+
+namespace dspark {
+
+/// All that follows from the options and config.json for one rank, before any device or weight is touched.
+struct Blueprint {
+  /// Refuses options that are out of range, or more ranks than heads.
+  Blueprint(DrafterOptions drafter_options, DrafterConfig drafter_config, Shard shard);
+
+  int draft_tokens() const { return options.draft_tokens(config); }
+  int block_rows() const { return options.block_rows(config); }
+  ReductionLimits reduction_limits() const;
+
+  int64_t cache_bytes_per_token() const;
+  MemoryUse memory(int64_t cache_tokens) const;
+
+  /// One for each option that contradicts the checkpoint.
+  std::vector<std::string> warnings() const;
+  /// Refuses a model that the GPU kernels have no room for.
+  void check_gpu_limits() const;
+
+  DrafterOptions options;
+  DrafterConfig config;
+  ShardShape shape;
+  WeightTable weights;
+};
+
+}  // namespace dspark

@@ -1,0 +1,88 @@
+#include "runtime/engine.h"
+
+#include <algorithm>
+
+#include "runtime/inspection.h"
+#include "runtime/round_shapes.h"
+
+namespace dspark {
+namespace {
+
+Cache allocate_cache(Arena& arena, const Blueprint& blueprint, int pages) {
+  Cache cache{.layers = blueprint.config.layers,
+              .slots = pages * kPageSize,
+              .latent_width = blueprint.shape.mla.latent_rank,
+              .rope_width = blueprint.shape.mla.rope_dim};
+  cache.data = arena.array<Bf16>(int64_t{cache.layers} * cache.slots * cache.row_width());
+  return cache;
+}
+
+}  // namespace
+
+Engine::Engine(const Blueprint& blueprint, Rank& rank, const WeightFiles* files, int cache_pages)
+    : blueprint_(blueprint),
+      rank_(rank),
+      arena_(rank.device()),
+      weights_(blueprint.weights, rank.device()),
+      model_(
+          {blueprint.config, blueprint.shape, weights_, make_rotation(blueprint.config.rope, arena_, rank.device())}),
+      cache_(allocate_cache(arena_, blueprint, cache_pages)),
+      context_(ContextActivations::allocate(arena_, blueprint.config, blueprint.shape, blueprint.options.prefill_rows)),
+      activations_(Activations::allocate(arena_, blueprint.shape, blueprint.options.max_batch * blueprint.block_rows(),
+                                         blueprint.options.inspect)),
+      stage_(context_.taps, rank.device(), rank.threads()),
+      plan_buffer_(blueprint, cache_pages, rank.device()) {
+  if (files != nullptr) {
+    weights_.load(*files, rank.threads());
+  } else {
+    weights_.randomise();
+  }
+}
+
+void Engine::record_rounds() {
+  if (blueprint_.draft_tokens() == 0) return;
+  shapes_ = round_shapes(blueprint_.options.max_batch, blueprint_.draft_tokens(), blueprint_.options.prefill_rows);
+  for (const RoundShape shape : shapes_) {
+    recordings_[shape] = rank_.device().record([this, shape] { enqueue(shape, rank_.device(), rank_.group()); });
+  }
+}
+
+void Engine::run(const RoundPlan& plan) {
+  RoundShape needed{static_cast<int>(plan.context.size()), static_cast<int>(plan.blocks.size())};
+  if (needed.context_rows > 0 && (needed.requests == 0 || !fitting_shape(shapes_, needed))) {
+    // A prompt's rows take far longer to compute than to launch. Rounding bounds the shapes that BLAS must plan for.
+    const RoundShape shape{.context_rows = std::min(round_up(needed.context_rows, 16), context_.taps.rows)};
+    plan_buffer_.write(plan, shape);
+    enqueue(shape, rank_.device(), rank_.group());
+    rank_.group().wait();
+    needed.context_rows = 0;
+  }
+  if (needed.requests == 0) return;
+  last_shape_ = fitting_shape(shapes_, needed).value();
+  plan_buffer_.write(plan, last_shape_);
+  replay_last_round();
+  rank_.group().wait();
+}
+
+void Engine::enqueue(RoundShape shape, Operations& ops, Group& group) const {
+  const Pass pass{ops, group, cache_, plan_buffer_.fetch(shape)};
+  if (shape.context_rows > 0) model_.encode_context(pass, context_.first_rows(shape.context_rows));
+  if (shape.requests > 0) model_.draft(pass, activations_.first_rows(pass.batch.block.count));
+}
+
+std::vector<Draft> Engine::drafts(int requests) {
+  std::vector<Draft> drafts(requests);
+  for (int r = 0; r < requests; ++r) {
+    for (const DraftToken& token : plan_buffer_.result(r)) {
+      if (!std::isfinite(score_of(token.winner))) {
+        refuse("request {} of the batch has logits that are not finite; look for NaN or infinity in its taps", r);
+      }
+      drafts[r].tokens.push_back(token_of(token.winner));
+      if (blueprint_.config.confidence_head) drafts[r].confidence.push_back(token.confidence);
+    }
+    if (blueprint_.options.inspect) inspect(blueprint_, rank_, activations_, r, drafts[r]);
+  }
+  return drafts;
+}
+
+}  // namespace dspark

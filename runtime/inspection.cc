@@ -1,0 +1,46 @@
+#include "runtime/inspection.h"
+
+#include <algorithm>
+
+namespace dspark {
+namespace {
+
+template <class T>
+std::vector<T> download(Device& device, Matrix<T> matrix) {
+  std::vector<T> values(static_cast<size_t>(matrix.rows) * matrix.cols);
+  if (!values.empty()) device.copy<T>({values.data(), matrix.rows, matrix.cols}, matrix);
+  device.wait();
+  return values;
+}
+
+/// Joins the ranks' [rows, share] logits into [rows, vocabulary].
+std::vector<float> gather_logits(std::span<const float> mine, int rows, Range share, int vocabulary,
+                                 Communicator& world) {
+  const std::vector<Range> shares = world.gather_value(share);
+  std::vector<float> all(static_cast<size_t>(rows) * vocabulary);
+  std::vector<std::span<std::byte>> from(world.size());
+  for (size_t row = 0; row < static_cast<size_t>(rows); ++row) {
+    for (int r = 0; r < world.size(); ++r) {
+      from[r] = std::as_writable_bytes(std::span(all).subspan(row * vocabulary + shares[r].begin, shares[r].size()));
+    }
+    const auto sent = std::as_bytes(mine.subspan(row * share.size(), share.size()));
+    world.exchange(std::vector(world.size(), sent), from, Patience::kTimeout);
+  }
+  return all;
+}
+
+}  // namespace
+
+void inspect(const Blueprint& blueprint, Rank& rank, const Activations& activations, int request, Draft& draft) {
+  const int end = (request + 1) * blueprint.block_rows();
+  const Range rows{end - blueprint.draft_tokens(), end};
+  const Range share = blueprint.shape.vocabulary;
+
+  const auto hidden = download(rank.device(), activations.normed.row_range(rows).columns({0, blueprint.config.hidden}));
+  draft.hidden.resize(hidden.size());
+  std::ranges::transform(hidden, draft.hidden.begin(), to_float);
+  const auto logits = download(rank.device(), activations.logits.row_range(rows).columns({0, share.size()}));
+  draft.logits = gather_logits(logits, rows.size(), share, blueprint.config.vocabulary, rank.world());
+}
+
+}  // namespace dspark

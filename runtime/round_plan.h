@@ -1,0 +1,40 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <vector>
+
+#include "kernels/markov_step.h"
+#include "runtime/page_table.h"
+
+namespace dspark {
+
+/// What one pass does. It is the same on every rank.
+struct RoundPlan {
+  struct ContextRow {
+    int32_t position = 0;
+    int32_t slot = kNoSlot;
+  };
+
+  struct Block {
+    int32_t anchor = 0;
+    /// The anchor's, which is also the context's length.
+    int32_t position = 0;
+    Sampler sampler;
+    const PageTable* table = nullptr;
+  };
+
+  /// One for each staged row of taps.
+  std::vector<ContextRow> context;
+  std::vector<Block> blocks;
+};
+
+/// The sizes that a plan is padded to. They are all that a recorded pass depends on.
+struct RoundShape {
+  int context_rows = 0;
+  int requests = 0;
+
+  friend auto operator<=>(RoundShape, RoundShape) = default;
+};
+
+}  // namespace dspark
