@@ -87,7 +87,8 @@ OutputOptions read_output(const po::variables_map& given) {
   if (output.overwrite && output.resume) refuse("--overwrite discards the results that --resume continues; choose one");
   if (given.contains("output")) {
     output.folder = expand_home(given["output"].as<std::string>());
-    if (output.folder.empty()) refuse("--output is empty; name a folder");
+    // An unset shell variable leaves "--output --resume", and Boost takes the flag for the folder.
+    if (output.folder.empty() || output.folder.string().starts_with("--")) refuse("--output needs a folder's name");
   } else if (output.overwrite || output.resume) {
     refuse("--{} needs --output DIR", output.resume ? "resume" : "overwrite");
   }

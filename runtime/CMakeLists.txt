@@ -1,5 +1,9 @@
 dspark_layer(runtime
   blueprint.cc
+  captures/capture.cc
+  captures/capture_set.cc
+  captures/tap_layers.cc
+  captures/vllm_layout.cc
   drafter.cc
   engine.cc
   experiment.cc
@@ -10,6 +14,16 @@ dspark_layer(runtime
   round_shapes.cc
   startup.cc
   tap_stage.cc
+  replay/command.cc
+  replay/replay.cc
+  replay/replay_loop.cc
+  replay/results.cc
+  replay/resume.cc
+  replay/round_cursor.cc
+  replay/round_line.cc
+  replay/summary_text.cc
+  replay/tally.cc
+  replay/workload.cc
   reports/output_folder.cc
   reports/result_json.cc
   reports/text_table.cc

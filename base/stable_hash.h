@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace dspark {
+
+/// 64-bit FNV-1a. Unlike std::hash, it is the same in every build, so it may be stored. It is no defence against
+/// forgery.
+class StableHash {
+ public:
+  void add(std::span<const std::byte> bytes) {
+    for (const std::byte byte : bytes) value_ = (value_ ^ static_cast<uint64_t>(byte)) * 0x100000001B3;
+  }
+  void add(std::string_view text) { add(std::as_bytes(std::span(text))); }
+
+  uint64_t value() const { return value_; }
+
+ private:
+  uint64_t value_ = 0xCBF29CE484222325;
+};
+
+}  // namespace dspark

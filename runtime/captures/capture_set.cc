@@ -1,0 +1,121 @@
+#include "runtime/captures/capture_set.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "runtime/captures/tap_layers.h"
+#include "runtime/captures/vllm_layout.h"
+
+namespace dspark {
+namespace {
+
+/// Room for the loss mask of a million tokens, beside other keys.
+constexpr size_t kMaxIndexLineBytes = size_t{8} << 20;
+constexpr size_t kMaxGroupBytes = 256;
+
+/// An id or a group, which may be written as a number.
+std::string label_of(const JsonValue& value) {
+  return value.raw().is_number() ? std::to_string(value.integer(0)) : value.text();
+}
+
+std::vector<int64_t> mask_of(const JsonValue& list) {
+  if (!list.raw().is_array()) list.reject("must be a list of 0 and 1");
+  std::vector<int64_t> mask;
+  for (const nlohmann::json& value : list.raw()) {
+    const bool one = value == 1 || value == true;
+    if (!one && value != 0 && value != false) list.reject(fmt::format("its value {} is not 0 or 1", mask.size()));
+    mask.push_back(one ? 1 : 0);
+  }
+  return mask;
+}
+
+std::vector<Range> after_prompt(int prompt_tokens, const Capture& capture) {
+  return {{std::min(prompt_tokens, capture.taps.rows), capture.taps.rows}};
+}
+
+bool is_index_key(const std::string& key) {
+  return key == "id" || key == "prompt_tokens" || key == "loss_mask" || key == "group" ||
+         std::ranges::count(kTapLayerKeys, key, &TapLayerKey::name) > 0;
+}
+
+}  // namespace
+
+CaptureSet::CaptureSet(const ReplayOptions& options, const DrafterConfig& config)
+    : config_(config),
+      prompt_tokens_(options.prompt_tokens),
+      layout_(std::make_unique<VllmLayout>(options.captures, config)) {
+  if (options.index.empty()) return;
+  index_.emplace(options.index, kMaxIndexLineBytes);
+  read_index();
+}
+
+std::optional<size_t> CaptureSet::find(const std::string& name) const {
+  const std::vector<std::string>& names = layout_->names();
+  const auto found = std::ranges::lower_bound(names, name);
+  if (found == names.end() || *found != name) return std::nullopt;
+  return found - names.begin();
+}
+
+void CaptureSet::read_index() {
+  index_places_.resize(size());
+  while (const std::optional<JsonValue> line = index_->next()) {
+    const JsonValue id = (*line)["id"];
+    std::optional<size_t> capture = find(label_of(id));
+    if (!capture) capture = find("hs_" + label_of(id));
+    if (!capture) id.reject(fmt::format("no capture has that name; the first is \"{}\"", layout_->names().front()));
+    std::optional<JsonLines::Place>& place = index_places_[*capture];
+    if (place) id.reject(fmt::format("line {} already describes that capture", place->line));
+    place = index_->place();
+  }
+}
+
+Capture CaptureSet::open(size_t index) {
+  Capture capture = layout_->open(index);
+  if (index_ && index_places_[index]) {
+    index_->seek(*index_places_[index]);
+    const std::optional<JsonValue> line = index_->next();
+    if (!line) refuse("{}: the index changed during the run", index_->origin());
+    apply_index_line(*line, capture);
+  }
+  if (!capture.scored && prompt_tokens_) capture.scored = after_prompt(*prompt_tokens_, capture);
+  if (!capture.scored) {
+    refuse(
+        "{}: its prompt's length is unknown, and scoring the prompt would give a misleading figure; set "
+        "replay.prompt_tokens, or give it prompt_tokens or a loss_mask in replay.index",
+        capture.source);
+  }
+  return capture;
+}
+
+void CaptureSet::apply_index_line(const JsonValue& line, Capture& capture) const {
+  const JsonValue prompt = line["prompt_tokens"];
+  const JsonValue mask = line["loss_mask"];
+  if (mask.present()) capture.scored = scored_runs(mask_of(mask), capture, index_->origin());
+  if (prompt.present()) {
+    const auto length = static_cast<int>(prompt.integer(0, std::numeric_limits<int>::max()));
+    if (!mask.present()) {
+      capture.scored = after_prompt(length, capture);
+    } else if (!capture.scored->empty() && capture.scored->front().begin != length) {
+      prompt.reject(fmt::format("loss_mask starts at {}; keep one of them", capture.scored->front().begin));
+    }
+  } else if (!mask.present()) {
+    // Other keys are the user's own, but here one of them may be the length, misspelt.
+    for (const std::string& key : line.keys()) {
+      if (!is_index_key(key)) line[key].reject("the line has neither prompt_tokens nor loss_mask");
+    }
+  }
+
+  if (const JsonValue group = line["group"]; group.present()) {
+    capture.group = label_of(group);
+    if (capture.group.size() > kMaxGroupBytes) group.reject(fmt::format("the limit is {} bytes", kMaxGroupBytes));
+  }
+  for (const TapLayerKey& key : kTapLayerKeys) {
+    const JsonValue layers = line[key.name];
+    if (layers.present()) check_tap_layers(layers, key, capture.has_last_state(), config_, index_->origin());
+  }
+}
+
+}  // namespace dspark

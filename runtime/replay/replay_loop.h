@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "base/clock.h"
+#include "runtime/captures/capture_set.h"
+#include "runtime/drafter.h"
+#include "runtime/experiment.h"
+#include "runtime/replay/tally.h"
+#include "runtime/replay/workload.h"
+
+namespace dspark {
+
+struct ReplayListener {
+  /// After each batch of rounds: the time that the drafter took to extend the contexts and to propose.
+  std::function<void(Seconds time, int requests)> on_step;
+  /// After a request's last round, with all its lines of rounds.jsonl.
+  std::function<void(const Capture& capture, const Acceptance& rounds, std::string lines)> on_finish;
+};
+
+/// Drafts every round of the pending captures, in batches that requests join and leave between rounds.
+/// `experiment.drafter.tokens` must be set.
+void replay_captures(Drafter& drafter, CaptureSet& captures, const Workload& work, const Experiment& experiment,
+                     const ReplayListener& listener);
+
+}  // namespace dspark

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "runtime/job.h"
+#include "runtime/replay/tally.h"
+#include "runtime/reports/output_folder.h"
+#include "runtime/reports/whole_file.h"
+
+namespace dspark {
+
+inline constexpr const char* kSummaryFile = "summary.json";
+inline constexpr const char* kRoundsFile = "rounds.jsonl";
+
+/// A replay's figures and files. At any instant, rounds.jsonl holds whole requests, and summary.json is valid and
+/// counts the first so many of them. It is marked as partial until `complete`.
+class ReplayResults {
+ public:
+  /// Starts the files, and sets the last will to `stop`. Without `earlier` requests, this discards what the folder
+  /// held. `facts` are the summary's keys that no round changes.
+  ReplayResults(const OutputFolder& folder, LastWill& last_will, Tally earlier, int draft_tokens, ResultJson facts);
+  ReplayResults(const ReplayResults&) = delete;
+  ReplayResults& operator=(const ReplayResults&) = delete;
+  ~ReplayResults();
+
+  void add_step(Seconds time, int requests);
+  void add_request(const Capture& capture, const Acceptance& rounds, std::string lines);
+
+  /// Writes and returns the last summary. `final_facts` are added to it.
+  ResultJson complete(const ResultJson& final_facts);
+  /// Brings the partial summary up to date, if the disk allows. No file changes afterwards. Any thread may call it.
+  void stop(const std::string& reason) noexcept;
+
+ private:
+  ResultJson summary(bool partial) const;
+
+  const OutputFolder& folder_;
+  LastWill& last_will_;
+  int draft_tokens_;
+  ResultJson facts_;
+
+  std::mutex mutex_;
+  Tally tally_;
+  LatencyHistogram latency_;
+  int64_t timed_rounds_ = 0;
+  /// Set for as long as results are being saved.
+  std::optional<GrowingFile> rounds_file_;
+  Stopwatch since_summary_;
+};
+
+}  // namespace dspark

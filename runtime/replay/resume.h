@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/captures/capture_set.h"
+#include "runtime/experiment.h"
+#include "runtime/replay/tally.h"
+#include "runtime/reports/output_folder.h"
+
+namespace dspark {
+
+/// What earlier runs of a replay have done.
+struct EarlierResults {
+  /// For each capture, whether rounds.jsonl holds its rounds.
+  std::vector<bool> finished;
+  Tally tally;
+  bool complete = false;
+};
+
+/// Reads the results in `folder`, if there are any, and changes nothing. Refuses those of other settings, another
+/// drafter or other captures. The `runtime` keys may differ, and so may captures that have no rounds there.
+EarlierResults read_earlier_results(const OutputFolder& folder, const Experiment& experiment,
+                                    const std::string& drafter_fingerprint, CaptureSet& captures);
+
+}  // namespace dspark

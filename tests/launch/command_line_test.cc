@@ -1,0 +1,73 @@
+#include "launch/command_line.h"
+
+#include <gtest/gtest.h>
+
+#include "base/version.h"
+#include "tests/support/refusal.h"
+
+namespace dspark {
+namespace {
+
+using test::refuses_with;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+CommandLine parse(std::vector<const char*> words) {
+  words.insert(words.begin(), "dspark");
+  return parse_command_line(static_cast<int>(words.size()), words.data());
+}
+
+auto parsing(const std::vector<const char*>& words) {
+  return [=] { parse(words); };
+}
+
+TEST(CommandLine, TakesFlagsOnEitherSideOfTheFile) {
+  const CommandLine line =
+      parse({"replay", "--set", "a.b=1", "e.yaml", "--set=c.d=x=y", "--output", "out", "--resume"});
+  EXPECT_EQ(line.command, Command::kReplay);
+  EXPECT_EQ(line.experiment, "e.yaml");
+  EXPECT_THAT(line.overrides, ElementsAre("a.b=1", "c.d=x=y"));
+  EXPECT_EQ(line.output.folder, "out");
+  EXPECT_TRUE(line.output.resume);
+  EXPECT_FALSE(line.output.overwrite);
+  EXPECT_EQ(line.text_to_print, "");
+}
+
+TEST(CommandLine, GivesEachCommandOnlyItsOwnFlags) {
+  EXPECT_EQ(parse({"plan", "e.yaml", "--ranks", "8"}).ranks, 8);
+  EXPECT_TRUE(parse({"bench", "e.yaml", "--profile"}).profile);
+  EXPECT_THAT(parsing({"replay", "e.yaml", "--ranks", "8"}), refuses_with("replay does not take --ranks"));
+  EXPECT_THAT(parsing({"plan", "e.yaml", "--profile"}), refuses_with("plan does not take --profile"));
+  EXPECT_THAT(parsing({"bench", "e.yaml", "--resume"}), refuses_with("bench does not take --resume"));
+  EXPECT_THAT(parsing({"bench", "e.yaml", "--prof"}), refuses_with("--prof"));
+}
+
+TEST(CommandLine, NeedsOneFileExceptForDoctor) {
+  EXPECT_EQ(parse({"doctor"}).experiment, "");
+  EXPECT_EQ(parse({"doctor", "e.yaml"}).experiment, "e.yaml");
+  EXPECT_THAT(parsing({"bench"}), refuses_with("needs an experiment file"));
+  EXPECT_THAT(parsing({"bench", "a.yaml", "b.yaml"}), refuses_with("one experiment file", "b.yaml"));
+}
+
+TEST(CommandLine, RefusesWhatCannotBeMeant) {
+  EXPECT_THAT(parsing({}), refuses_with("name a command", "Usage"));
+  EXPECT_THAT(parsing({"reply"}), refuses_with("did you mean replay"));
+  EXPECT_THAT(parsing({"plan", "e.yaml", "--ranks", "0"}), refuses_with("--ranks is 0"));
+  EXPECT_THAT(parsing({"plan", "e.yaml", "--ranks", "two"}), refuses_with("--ranks", "two"));
+  EXPECT_THAT(parsing({"replay", "e.yaml", "--resume"}), refuses_with("--resume needs --output"));
+  EXPECT_THAT(parsing({"replay", "e.yaml", "--output", ""}), refuses_with("--output needs"));
+  EXPECT_THAT(parsing({"replay", "e.yaml", "--output", "--overwrite"}), refuses_with("--output"));
+  EXPECT_THAT(parsing({"replay", "e.yaml", "--output", "o", "--resume", "--overwrite"}), refuses_with("choose one"));
+}
+
+TEST(CommandLine, AnswersHelpAndVersion) {
+  EXPECT_EQ(parse({"--version"}).text_to_print, fmt::format("dspark {}\n", version()));
+  for (const char* command : kNames<Command>) {
+    EXPECT_THAT(parse({"--help"}).text_to_print, HasSubstr(command));
+    const std::string help = parse({command, "--help"}).text_to_print;
+    EXPECT_THAT(help.substr(help.find("Example:")), HasSubstr(fmt::format("dspark {} ", command)));
+  }
+}
+
+}  // namespace
+}  // namespace dspark
