@@ -1,7 +1,5 @@
 #include "runtime/captures/capture.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "base/stable_hash.h"
 
@@ -9,15 +7,7 @@ namespace dspark {
 namespace {
 
 const std::byte* row_at(const Taps& taps, int position) {
-  return static_cast<const std::byte*>(taps.data) + position * taps.row_stride * size_of(taps.type);
-}
-
-/// Has no early exit, so that it vectorises.
-bool all_finite(std::span<const Bf16> values) {
-  constexpr uint16_t kExponent = 0x7F80;
-  uint16_t largest = 0;
-  for (const Bf16 value : values) largest = std::max<uint16_t>(largest, value.bits & kExponent);
-  return largest != kExponent;
+  return static_cast<const std::byte*>(taps.data) + position * taps.stride() * size_of(taps.type);
 }
 
 }  // namespace
