@@ -9,6 +9,7 @@
 #include "launch/same_job.h"
 #include "launch/watchdog.h"
 #include "launch/world.h"
+#include "runtime/replay/command.h"
 
 namespace dspark {
 namespace {
@@ -37,8 +38,8 @@ void run_command(const CommandLine& line, const Experiment& experiment, Job& job
     if (job.world.rank() == 0) std::fputs(line.text_to_print.c_str(), stdout);
     return;
   }
-  static_cast<void>(experiment);
-  refuse("this build has no {} command", name_of(line.command));
+  if (line.command != Command::kReplay) refuse("this build has no {} command", name_of(line.command));
+  run_replay(experiment, job);
 }
 
 /// Catches only what every rank throws together. Anything else is for the watchdog.
