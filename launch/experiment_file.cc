@@ -42,8 +42,10 @@ void apply_setting(const Setting& setting, Experiment& experiment) {
            likely_meaning(setting.key, names));
   }
   if (setting.key == section_of(setting.key) && !setting.values.empty()) {
-    refuse("{}: {} is a section, which holds keys such as {}; in a file, indent them under it as 'key: value'",
-           setting.origin, setting.key, *(std::ranges::find(names, setting.key) - 1));
+    refuse(
+        "{}: {} is a section, which holds keys such as {}; write them under it as 'key: value', indented with spaces "
+        "and not tabs",
+        setting.origin, setting.key, *(std::ranges::find(names, setting.key) - 1));
   }
   for_each_key(experiment, [&](std::string_view key, auto&& field, const auto&... limits) {
     if (key == setting.key) read(setting, field, limits...);

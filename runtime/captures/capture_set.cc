@@ -1,8 +1,10 @@
 #include "runtime/captures/capture_set.h"
 
 #include <nlohmann/json.hpp>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <charconv>
 #include <limits>
 
 #include "base/error.h"
@@ -21,6 +23,16 @@ std::string label_of(const JsonValue& value) {
   return value.raw().is_number() ? std::to_string(value.integer(0)) : value.text();
 }
 
+/// Exports from tables quote their numbers.
+int length_of(const JsonValue& value) {
+  if (!value.raw().is_string()) return static_cast<int>(value.integer(0, std::numeric_limits<int>::max()));
+  const std::string& digits = value.text();
+  const char* const end = digits.data() + digits.size();
+  int length = -1;
+  if (std::from_chars(digits.data(), end, length).ptr != end || length < 0) value.reject("must be a number of tokens");
+  return length;
+}
+
 std::vector<int64_t> mask_of(const JsonValue& list) {
   if (!list.raw().is_array()) list.reject("must be a list of 0 and 1");
   std::vector<int64_t> mask;
@@ -36,9 +48,8 @@ std::vector<Range> after_prompt(int prompt_tokens, const Capture& capture) {
   return {{std::min(prompt_tokens, capture.taps.rows), capture.taps.rows}};
 }
 
-bool is_index_key(const std::string& key) {
-  return key == "id" || key == "prompt_tokens" || key == "loss_mask" || key == "group" ||
-         std::ranges::count(kTapLayerKeys, key, &TapLayerKey::name) > 0;
+bool is_not_about_length(const std::string& key) {
+  return key == "id" || key == "group" || std::ranges::count(kTapLayerKeys, key, &TapLayerKey::name) > 0;
 }
 
 }  // namespace
@@ -50,6 +61,10 @@ CaptureSet::CaptureSet(const ReplayOptions& options, const DrafterConfig& config
   if (options.index.empty()) return;
   index_.emplace(options.index, kMaxIndexLineBytes);
   read_index();
+  const size_t unlisted = std::ranges::count_if(index_places_, [](const auto& place) { return !place; });
+  if (unlisted == size())
+    refuse("{} is empty; give it a line per capture, or unset replay.index", options.index.string());
+  if (unlisted > 0) spdlog::info("{} of {} captures have no line in {}", unlisted, size(), options.index.string());
 }
 
 std::optional<size_t> CaptureSet::find(const std::string& name) const {
@@ -95,16 +110,16 @@ void CaptureSet::apply_index_line(const JsonValue& line, Capture& capture) const
   const JsonValue mask = line["loss_mask"];
   if (mask.present()) capture.scored = scored_runs(mask_of(mask), capture, index_->origin());
   if (prompt.present()) {
-    const auto length = static_cast<int>(prompt.integer(0, std::numeric_limits<int>::max()));
+    const int length = length_of(prompt);
     if (!mask.present()) {
       capture.scored = after_prompt(length, capture);
     } else if (!capture.scored->empty() && capture.scored->front().begin != length) {
       prompt.reject(fmt::format("loss_mask starts at {}; keep one of them", capture.scored->front().begin));
     }
   } else if (!mask.present()) {
-    // Other keys are the user's own, but here one of them may be the length, misspelt.
+    // Other keys are the user's own, but here one of them may be the length, misspelt or lost.
     for (const std::string& key : line.keys()) {
-      if (!is_index_key(key)) line[key].reject("the line has neither prompt_tokens nor loss_mask");
+      if (!is_not_about_length(key)) line[key].reject("the line gives neither prompt_tokens nor a loss_mask");
     }
   }
 

@@ -37,7 +37,8 @@ TEST_F(ExperimentFile, ReadsEveryKeyAndWritesItBack) {
   const std::string file = R"({
     "drafter": {"path": "/d", "tokens": 5, "weights": "bf16", "kv_cache": "bf16", "random_weights": true},
     "target": {"path": "/t", "taps": "attn_res", "weights": "stored"},
-    "runtime": {"device": "cpu", "collectives": "two_level", "max_batch": 3, "cache_tokens": 4096, "prefill_rows": 33,
+    "runtime": {"device": "cpu", "collectives": "two_level", "kernels": "portable",
+                "max_batch": 3, "cache_tokens": 4096, "prefill_rows": 33,
                 "timeout_s": 2.5, "batch_invariant": false},
     "sampling": {"temperature": 0.7, "top_p": 0.9, "seed": 18446744073709551615},
     "replay": {"captures": "/c", "index": "/i", "prompt_tokens": 32, "top_logits": 8, "final_hidden": true},

@@ -107,7 +107,7 @@ TEST_F(Captures, TheIndexWinsOverAMaskAndAMaskOverTheDefault) {
   write("plain", counting_capture(5));
   index(
       "\xEF\xBB\xBF{\"id\": 7, \"loss_mask\": [false, false, true, 1.0, 0], \"group\": 3}\r\n\r\n"
-      R"({"id": "a", "prompt_tokens": 4.0, "group": "maths", "text": "mine"})");
+      R"({"id": "a", "prompt_tokens": "4", "group": "maths", "text": "mine"})");
   EXPECT_THAT(*open(0).scored, ElementsAre(Range{4, 5}));
   EXPECT_THAT(*open(1).scored, ElementsAre(Range{1, 2}, Range{3, 5}));
   EXPECT_THAT(*open(2).scored, ElementsAre(Range{2, 4}));
@@ -124,6 +124,8 @@ TEST_F(Captures, RefusesABadIndexLineByNumber) {
       {R"({"id": "b"})", "no capture has that name"},
       {R"({"prompt_tokens": 1})", "id is missing"},
       {R"({"id": 0, "prompt_tokens": -1})", "prompt_tokens is -1"},
+      {R"({"id": 0, "prompt_tokens": null})", "prompt_tokens is missing or null"},
+      {R"({"id": 0, "prompt_tokens": "1,024"})", "must be a number of tokens"},
       {R"({"id": 0, "prompt_len": 1})", "prompt_len"},
       {R"({"id": 0, "loss_mask": [0, 1]})", "has 2 values"},
       {R"({"id": 0, "loss_mask": [0, 1, 2]})", "not 0 or 1"},
@@ -136,6 +138,8 @@ TEST_F(Captures, RefusesABadIndexLineByNumber) {
   }
   index("{\"id\": 0}\n{\"id\": \"hs_0\"}");
   EXPECT_THAT(opening(), refuses_with("index.jsonl:2", "line 1 already"));
+  index("\n");
+  EXPECT_THAT(opening(), refuses_with("index.jsonl is empty"));
 }
 
 TEST_F(Captures, RecordedLayersMustBeTheDrafters) {
