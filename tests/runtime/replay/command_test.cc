@@ -1,0 +1,120 @@
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
+
+#include <csignal>
+#include <fstream>
+#include <set>
+
+#include "base/mapped_file.h"
+#include "tests/support/conformance.h"
+#include "tests/support/safetensors_writer.h"
+
+namespace dspark::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+
+/// The `dspark` program, on a copy of the mla-odd case.
+class ReplayCommand : public testing::Test {
+ protected:
+  void SetUp() override {
+    fs::copy(ConformanceCase::named("mla-odd").folder(), folder.path(), fs::copy_options::recursive);
+  }
+
+  Argv replay(int ranks, const Argv& flags) const {
+    const Argv command =
+        Argv{dspark_program(), "replay", folder / "experiment.yaml", "--set=runtime.device=cpu"} + flags;
+    return ranks == 1 ? command : mpirun(ranks, command);
+  }
+
+  void expect_one_refusal(const std::string& cause, const Argv& flags = {}) const {
+    const Outcome outcome = run(replay(2, flags));
+    EXPECT_EQ(outcome.status, 2) << outcome;
+    EXPECT_EQ(outcome.out, "");
+    EXPECT_THAT(outcome.err, HasSubstr(cause));
+    EXPECT_EQ(outcome.err.find(cause), outcome.err.rfind(cause)) << outcome;
+  }
+
+  void write_capture(const std::string& name, int64_t token, float tap) const {
+    write_safetensors(folder / "captures" / (name + ".safetensors"),
+                      {{"token_ids", raw_tensor("I64", {30}, std::vector(30, token))},
+                       {"hidden_states", raw_tensor("F32", {30, 4, 136}, std::vector(30UL * 4 * 136, tap))}});
+  }
+
+  /// Without the confidences, whose last bits follow the batch and the rank count.
+  static std::multiset<std::string> drafts_in(const fs::path& output) {
+    std::multiset<std::string> rounds;
+    std::ifstream file(output / "rounds.jsonl");
+    for (std::string line; std::getline(file, line);) {
+      nlohmann::json round = nlohmann::json::parse(line);
+      round.erase("confidence");
+      rounds.insert(round.dump());
+    }
+    return rounds;
+  }
+
+  ScratchFolder folder;
+  fs::path out = folder / "out";
+};
+
+TEST_F(ReplayCommand, RefusesABadKeyOnce) {
+  folder.write("experiment.yaml", "drafter:\n  pth: drafter\n");
+  expect_one_refusal("experiment.yaml:2: unknown key 'drafter.pth'; did you mean drafter.path?");
+}
+
+TEST_F(ReplayCommand, RefusesABadCaptureOnceAndKeepsEarlierResults) {
+  folder.write("out/summary.json", "earlier");
+  expect_one_refusal("holds earlier results", {"--output", out});
+  write_capture("z", 1009, 0);
+  expect_one_refusal("z.safetensors: token 1009", {"--output", out, "--overwrite"});
+  fs::resize_file(folder / "captures/z.safetensors", 1000);
+  expect_one_refusal("z.safetensors: cut off", {"--output", out, "--overwrite"});
+  fs::remove(folder / "captures/z.safetensors");
+  expect_one_refusal("a.safetensors: a context of 70 tokens",
+                     {"--output", out, "--overwrite", "--set=runtime.cache_tokens=64"});
+  fs::remove_all(folder / "target");
+  expect_one_refusal(folder / "target", {"--output", out, "--overwrite"});
+  EXPECT_EQ(MappedFile(out / "summary.json").text(), "earlier");
+}
+
+TEST_F(ReplayCommand, RefusesNanTapsOnceAndKeepsWhatWasFinished) {
+  write_capture("z", 0, NAN);
+  expect_one_refusal("z.safetensors: the taps of position 0", {"--output", out, "--set=runtime.max_batch=1"});
+  const JsonValue summary = JsonValue::read(out / "summary.json");
+  EXPECT_TRUE(summary["partial"].boolean());
+  EXPECT_EQ(summary["requests"].integer(0), 3);
+}
+
+TEST_F(ReplayCommand, ScoresFromAnEmptyContextAndWithoutDrafts) {
+  const std::string index = folder.write("index.jsonl", R"({"id": "b", "prompt_tokens": 0})");
+  const Argv flags{"--set=replay.captures=" + (folder / "captures/b.safetensors").string(),
+                   "--set=replay.index=" + index, "--output", out, "--overwrite"};
+  ASSERT_EQ(run(replay(1, flags)).status, 0);
+  EXPECT_THAT(drafts_in(out), testing::Contains(HasSubstr(R"("position":0,)")));
+  ASSERT_EQ(run(replay(1, flags + Argv{"--set=drafter.tokens=0"})).status, 0);
+  EXPECT_EQ(drafts_in(out).size(), 34);
+}
+
+TEST_F(ReplayCommand, ResumesAfterAKillOnAnotherRankCount) {
+  for (int i = 0; i < 100; ++i) fs::create_symlink("b.safetensors", folder / fmt::format("captures/{}.safetensors", i));
+  const Outcome unbroken = run(replay(1, {"--output", folder / "unbroken"}));
+  ASSERT_EQ(unbroken.status, 0) << unbroken;
+
+  Process first(replay(1, {"--output", out, "--set=runtime.max_batch=1"}));
+  ASSERT_TRUE(eventually([&] { return fs::exists(out / "rounds.jsonl") && !fs::is_empty(out / "rounds.jsonl"); }));
+  first.signal(SIGKILL);
+  first.wait();
+  ASSERT_TRUE(JsonValue::read(out / "summary.json")["partial"].boolean());
+
+  const Outcome resumed = run(replay(2, {"--output", out, "--resume"}));
+  ASSERT_EQ(resumed.status, 0) << resumed;
+  EXPECT_EQ(drafts_in(out), drafts_in(folder / "unbroken"));
+  const auto figures = [](const Outcome& outcome) { return outcome.out.substr(0, outcome.out.find("Step time")); };
+  EXPECT_EQ(figures(resumed), figures(unbroken));
+  EXPECT_EQ(run(replay(1, {"--output", out, "--resume"})).out, resumed.out);
+}
+
+}  // namespace
+}  // namespace dspark::test
