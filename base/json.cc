@@ -13,6 +13,8 @@ namespace {
 
 using nlohmann::json;
 
+const json kMissing;
+
 std::string shortened(const std::string& text, size_t limit) {
   return text.size() <= limit ? text : text.substr(0, limit) + "...";
 }
@@ -72,7 +74,6 @@ JsonValue JsonValue::parse(std::string_view text, std::string source) {
 bool JsonValue::present() const { return !value_->is_null(); }
 
 JsonValue JsonValue::operator[](std::string_view key) const {
-  static const json kMissing;
   if (present() && !value_->is_object()) reject("must be an object");
   const auto member = value_->find(key);
   return {document_, member == value_->end() ? kMissing : *member,

@@ -21,7 +21,7 @@ bool is_missing(const fs::path& path) {
 
 /// Judges the name alone, since the files of a Hugging Face snapshot are links that lead out of it.
 bool stays_inside(const fs::path& name) {
-  return !name.empty() && name.is_relative() && std::find(name.begin(), name.end(), "..") == name.end();
+  return !name.empty() && name.is_relative() && std::ranges::find(name, fs::path("..")) == name.end();
 }
 
 }  // namespace

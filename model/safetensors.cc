@@ -79,7 +79,7 @@ void check_coverage(const SafetensorsFile& file, std::span<const std::byte> data
     if (!tensor.bytes.empty()) by_offset.push_back(&tensor);
     covered += tensor.bytes.size();
   }
-  std::ranges::stable_sort(by_offset, {}, [](const StoredTensor* tensor) { return tensor->bytes.data(); });
+  std::ranges::sort(by_offset, {}, [](const StoredTensor* tensor) { return tensor->bytes.data(); });
   for (size_t i = 1; i < by_offset.size(); ++i) {
     const StoredTensor& before = *by_offset[i - 1];
     if (by_offset[i]->bytes.data() < std::to_address(before.bytes.end())) {
