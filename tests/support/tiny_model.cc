@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 
@@ -105,6 +106,13 @@ TinyModel::TinyModel(std::string_view changes) : config(with_changes(published_c
   }
   target["language_model.lm_head.weight"] = matrix("lm_head", vocabulary, hidden, 2);
   target["language_model.model.embed_tokens.weight"] = drafter["embed_tokens.weight"];
+}
+
+void TinyModel::set_bias(const std::vector<float>& bias) {
+  std::ranges::fill(drafter.at("markov_head.markov_w1.weight").values, 1);
+  Weight& w2 = drafter.at("markov_head.markov_w2.weight");
+  w2.scale(0);
+  for (size_t id = 0; id < bias.size(); ++id) w2.values[id * w2.shape[1]] = bias[id];
 }
 
 SavedModel::SavedModel(const TinyModel& model) {

@@ -32,6 +32,11 @@ struct TinyModel {
   /// A whole number of the config.
   int size(const char* key) const;
 
+  /// Makes the Markov head add exactly `bias[id]` to each logit, whatever came before.
+  void set_bias(const std::vector<float>& bias);
+  /// Leaves the Markov bias as the whole of each logit.
+  void silence_lm_head() { target.at("language_model.lm_head.weight").scale(0); }
+
   std::string config;
   std::map<std::string, Weight> drafter;
   std::map<std::string, Weight> target;
