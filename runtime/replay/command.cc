@@ -2,12 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
 #include <optional>
 
 #include "base/mapped_file.h"
 #include "base/stable_hash.h"
-#include "model/checkpoint.h"
+#include "model/weight_files.h"
+#include "runtime/blueprint.h"
 #include "runtime/lead.h"
 #include "runtime/local_drafter.h"
 #include "runtime/replay/replay.h"
@@ -16,17 +16,13 @@
 namespace dspark {
 namespace {
 
-/// Of config.json and the start of each tensor: enough to notice a checkpoint that was trained further in place.
-std::string drafter_fingerprint(const DrafterOptions& options) {
-  constexpr size_t kSampleBytes = 4096;
+/// Notices a checkpoint that was trained further in place, or another LM head at the same path.
+std::string drafter_fingerprint(const DrafterOptions& options, const DrafterConfig& config) {
   StableHash hash;
   hash.add(MappedFile(options.path / "config.json").bytes());
   if (!options.random_weights) {
-    Checkpoint checkpoint(options.path);
-    for (const std::string& name : checkpoint.names()) {
-      const std::span<const std::byte> bytes = checkpoint.tensor(name).bytes;
-      hash.add(bytes.first(std::min(bytes.size(), kSampleBytes)));
-    }
+    const Blueprint whole(options, config, {0, 1});
+    hash.add(std::to_string(WeightFiles(whole.weights, options.path, options.target).fingerprint()));
   }
   return fmt::format("{:016x}", hash.value());
 }
@@ -53,7 +49,7 @@ void run_replay(const Experiment& experiment, Job& job) {
   job.world.agree([&] {
     if (job.world.rank() != 0) return;
     const DrafterConfig config = read_drafter_config(experiment.drafter.path);
-    replay.emplace(experiment, config, drafter_fingerprint(experiment.drafter), job.output);
+    replay.emplace(experiment, config, drafter_fingerprint(experiment.drafter, config), job.output);
     summary = replay->summary_if_complete();
     orders = {.draft = !summary, .wanted_cache_tokens = replay->wanted_cache_tokens()};
   });

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/mapped_file.h"
+#include "model/safetensors.h"
 #include "tests/support/conformance.h"
 #include "tests/support/safetensors_writer.h"
 
@@ -95,6 +96,17 @@ TEST_F(ReplayCommand, ScoresFromAnEmptyContextAndWithoutDrafts) {
   EXPECT_THAT(drafts_in(out), testing::Contains(HasSubstr(R"("position":0,)")));
   ASSERT_EQ(run(replay(1, flags + Argv{"--set=drafter.tokens=0"})).status, 0);
   EXPECT_EQ(drafts_in(out).size(), 34);
+}
+
+TEST_F(ReplayCommand, DoesNotResumeWithAnotherLmHead) {
+  ASSERT_EQ(run(replay(1, {"--output", out})).status, 0);
+  const fs::path shard = folder / "target/model-00001-of-00001.safetensors";
+  const SafetensorsFile file(shard);
+  const std::span<const std::byte> head = file.tensor("language_model.lm_head.weight").bytes;
+  std::string bytes(MappedFile(shard).text());
+  bytes[bytes.find(std::string_view(reinterpret_cast<const char*>(head.data()), head.size()))] ^= 1;
+  folder.write("target/model-00001-of-00001.safetensors", bytes);
+  expect_one_refusal("weights have changed", {"--output", out, "--resume"});
 }
 
 TEST_F(ReplayCommand, ResumesAfterAKillOnAnotherRankCount) {
