@@ -3,3 +3,20 @@ target_sources(dspark_tests PRIVATE
   experiment_file_test.cc)
 target_link_libraries(dspark_tests PRIVATE dspark_launch)
 add_dependencies(dspark_tests dspark)
+
+# Tests of whole jobs, and of how they end. `ctest -L cluster` runs only these.
+add_executable(dspark_cluster_tests
+  interruption_test.cc
+  long_replay.cc
+  lost_rank_test.cc
+  slurm_cluster.cc
+  slurm_test.cc
+  start_up_test.cc
+  two_hosts.cc
+  two_hosts_test.cc
+  verdict_test.cc
+  watchdog_test.cc)
+target_link_libraries(dspark_cluster_tests PRIVATE dspark_launch dspark_test_support GTest::gtest_main)
+add_dependencies(dspark_cluster_tests dspark)
+gtest_discover_tests(dspark_cluster_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+  PROPERTIES LABELS cluster PROCESSORS 2 TIMEOUT 600)
