@@ -34,7 +34,8 @@ std::optional<std::string_view> caught_signal() {
 void exit_after(std::chrono::seconds delay, int status) {
   status_at_alarm = status;
   std::signal(SIGALRM, [](int) { _exit(status_at_alarm); });
-  alarm(delay.count());
+  const unsigned earlier = alarm(delay.count());
+  if (earlier > 0 && earlier < delay.count()) alarm(earlier);
 }
 
 }  // namespace dspark

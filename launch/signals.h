@@ -12,7 +12,7 @@ void catch_signals();
 /// The name of the first signal noted.
 std::optional<std::string_view> caught_signal();
 
-/// Ends the process after `delay`, whatever its threads are stuck in. Replaces an earlier request.
+/// Ends the process after `delay`, whatever its threads are stuck in. It never postpones an earlier request.
 void exit_after(std::chrono::seconds delay, int status);
 
 }  // namespace dspark
