@@ -122,7 +122,8 @@ void Watchdog::listen(Seconds elapsed) {
 }
 
 std::optional<Ending> Watchdog::decide(Seconds elapsed) {
-  if (deadline_ && (deadline_->left -= elapsed) < Seconds{}) return Ending{.reason = deadline_->reason};
+  if (deadline_) deadline_->left -= elapsed;
+  if (deadline_ && deadline_->left < Seconds{}) return Ending{.reason = deadline_->reason};
   if (std::optional<Ending> ending = blame_lost_ranks(ranks_, timeout_)) return ending;
   return lifelines_.rank == 0 ? weigh_reports(ranks_) : std::nullopt;
 }
