@@ -12,8 +12,6 @@ defaults=(
   --mpi="${SLURM_MPI_TYPE:-pmix}"
   # Since Slurm 22.05 a step does not inherit this from its job.
   --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}"
-  # Every rank must see all of its host's GPUs to map their memory. Binding, as by --gpus-per-task, would cost NVLink.
-  --gpu-bind=none
   # When a task dies, rank 0 gets a moment to save its results. Then Slurm kills what is left, stopped ranks too.
   --kill-on-bad-exit=0 --wait=4
 )
