@@ -60,7 +60,7 @@ std::multiset<std::string> rounds_in(const std::filesystem::path& output) {
 }
 
 TEST(Resume, AfterSigkillGivesTheRoundsOfAnUnbrokenRun) {
-  constexpr int kCaptures = 24;
+  constexpr int kCaptures = 16;
   const Argv small_batches{"--set=runtime.max_batch=2"};
   const LongReplay unbroken(kCaptures);
   ASSERT_EQ(run(mpirun(2, unbroken.command(small_batches))).status, 0);

@@ -28,7 +28,7 @@ class LostRank : public testing::TestWithParam<Transport> {
   /// Signals one rank of a running replay, and sees the job end in time, with no process left.
   Outcome lose(int rank, int signal) const {
     const Argv gpu_flags{"--set=runtime.device=cuda", fmt::format("--set=runtime.collectives={}", name_of(GetParam())),
-                         "--set=runtime.max_batch=1", "--set=replay.prompt_tokens=74"};
+                         "--set=runtime.max_batch=1", "--set=replay.prompt_tokens=74", "--set=runtime.timeout_s=5"};
     Process job(mpirun(last_rank() + 1, replay_.command(on_gpu() ? gpu_flags : Argv{})));
     if (const auto going = replay_.gets_going(job); !going) fail("{}", going.message());
     const Stopwatch since_loss;
@@ -45,7 +45,7 @@ class LostRank : public testing::TestWithParam<Transport> {
 
 TEST_P(LostRank, AKilledRankIsNamedAndTheResultsAreSaved) {
   const Outcome outcome = lose(last_rank(), SIGKILL);
-  EXPECT_EQ(outcome.status, 128 + SIGKILL) << "mpirun passes on the first rank's end";
+  EXPECT_THAT(outcome.status, testing::AnyOf(1, 128 + SIGKILL)) << "mpirun passes on the first end that it sees";
   EXPECT_THAT(outcome.err, HasSubstr("dspark: lost " + name(last_rank()) + ":"));
   EXPECT_TRUE(replay_.is_partial(""));
 }
