@@ -17,6 +17,9 @@
 set -euo pipefail
 
 launch=${DSPARK_HOME:-$PWD}/launch
-[[ -x $launch/srun.sh ]] || { echo "dspark: there is no $launch/srun.sh; set DSPARK_HOME to dspark's folder" >&2; exit 2; }
+if [[ ! -x $launch/srun.sh ]]; then
+  echo "dspark: there is no $launch/srun.sh; set DSPARK_HOME to dspark's folder" >&2
+  exit 2
+fi
 # srun reports a killed rank's signal. The job's status is dspark's: 2 for bad input, 1 for any other failure.
 "$launch/srun.sh" -- "$@" || exit $(($? == 2 ? 2 : 1))

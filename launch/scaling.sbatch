@@ -18,7 +18,10 @@ set -euo pipefail
 experiment=$1 output=$2
 shift 2
 launch=${DSPARK_HOME:-$PWD}/launch
-[[ -x $launch/srun.sh ]] || { echo "dspark: there is no $launch/srun.sh; set DSPARK_HOME to dspark's folder" >&2; exit 2; }
+if [[ ! -x $launch/srun.sh ]]; then
+  echo "dspark: there is no $launch/srun.sh; set DSPARK_HOME to dspark's folder" >&2
+  exit 2
+fi
 
 per_host=$SLURM_NTASKS_PER_NODE
 results=()

@@ -16,20 +16,25 @@ cached() { sed -n "s/^$1:[A-Z]*=//p" build/release/CMakeCache.txt; }
 install_nccl() {
   local major version
   major=$("$1" --version | sed -n 's/.*release \([0-9]*\).*/\1/p')
-  version=$(apt-cache madison libnccl-dev | awk -v ours="+cuda$major." '!found && ($3 !~ /\+cuda/ || index($3, ours)) { print $3; found = 1 }')
+  version=$(apt-cache madison libnccl-dev |
+    awk -v ours="+cuda$major." '!found && ($3 !~ /\+cuda/ || index($3, ours)) { print $3; found = 1 }')
   [[ -n $version ]] && launch/install_packages.sh "libnccl2=$version" "libnccl-dev=$version"
 }
 
-configure "$@"
+status=0
+configure "$@" || status=$?
 nvcc=$(cached CUDAToolkit_NVCC_EXECUTABLE)
 if [[ -x $nvcc && $(cached 'NCCL_\(LIBRARY\|INCLUDE_DIR\)') == *NOTFOUND* ]] && install_nccl "$nvcc"; then
   configure "$@"
+elif ((status != 0)); then
+  exit "$status"
 fi
-if [[ -z $(cached CMAKE_CUDA_COMPILER) ]]; then
+if ! grep --quiet '\.cu"' build/release/compile_commands.json; then
   echo "dspark: building for the CPU only; a GPU needs the CUDA toolkit 12 or later, NCCL and CMake 3.25.1" >&2
 fi
 
 # A compiler takes up to 2 GB.
-jobs=$(awk -v cores="$(nproc)" '/^MemAvailable/ { fit = int($2 / 2e6) + 1; print (fit < cores ? fit : cores) }' /proc/meminfo)
-export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}
+cores=$(nproc)
+fit=$(awk '/^MemAvailable/ { print int($2 / 2e6) + 1 }' /proc/meminfo)
+export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$((fit < cores ? fit : cores))}
 cmake --build --preset release --target "${DSPARK_TARGET:-dspark}"
