@@ -81,6 +81,9 @@ TEST(StartUp, ARankThatNeverStartsMpiEndsTheJob) {
 }
 
 TEST(StartUp, ARankOutOfMemoryIsNamed) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer cannot start under a memory limit";
+#endif
   const ScratchFolder output;
   const Argv replay = Argv{dspark_program()} + ConformanceCase::named("mla-small").replay_arguments(output.path()) +
                       Argv{"--set=runtime.device=cpu", "--set=runtime.cache_tokens=1000000"};

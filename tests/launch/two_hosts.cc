@@ -65,13 +65,8 @@ TwoHosts::~TwoHosts() {
 }
 
 Argv TwoHosts::on(int host, const Argv& command) const {
-  return Argv{"ip",        "netns",
-              "exec",      namespaces_[host],
-              "unshare",   "--uts",
-              "--ipc",     "sh",
-              "-c",        R"(hostname "$0" && exec "$@")",
-              kNames[host]} +
-         command;
+  const Argv enter{"env", kIgnoreLeaks, "ip", "netns", "exec", namespaces_[host], "unshare", "--uts", "--ipc"};
+  return enter + Argv{"sh", "-c", R"(hostname "$0" && exec "$@")", kNames[host]} + command;
 }
 
 Argv TwoHosts::mpirun(const Argv& command) const {
@@ -80,15 +75,10 @@ Argv TwoHosts::mpirun(const Argv& command) const {
                                {"pml_ucx_tls", "any"},
                                {"pml_ucx_devices", "any"},
                                {"mpi_yield_when_idle", "1"}};
-  Argv argv{"env",
-            "UCX_TLS=tcp,self",
-            "OMP_NUM_THREADS=1",
-            "DSPARK=" + command.at(0),
-            source_dir() / "launch/mpirun.sh",
-            "-H",
-            fmt::format("{}:2,{}:2", kNames[0], kNames[1])};
+  const Argv environment{"env", "UCX_TLS=tcp,self", "OMP_NUM_THREADS=1", "DSPARK=" + command.at(0)};
+  Argv argv{source_dir() / "launch/mpirun.sh", "-H", fmt::format("{}:2,{}:2", kNames[0], kNames[1])};
   for (const auto& [name, value] : parameters) argv.insert(argv.end(), {"--mca", name, value});
-  return on(0, argv + Argv{"--"} + Argv(command.begin() + 1, command.end()));
+  return on(0, environment + argv + Argv{"--"} + Argv(command.begin() + 1, command.end()));
 }
 
 void TwoHosts::cut_link() const { ip({"-n", namespaces_[1], "link", "set", "net0", "down"}); }

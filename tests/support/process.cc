@@ -135,7 +135,7 @@ Argv mpirun(int ranks, const Argv& command) {
   const Environment parameters{
       {"pml", "ob1"}, {"btl", "self,vader"}, {"oob_tcp_if_include", "lo"}, {"mpi_yield_when_idle", "1"}};
   for (const auto& [name, value] : parameters) argv.insert(argv.end(), {"--mca", name, value});
-  return argv + command;
+  return Argv{"env", kIgnoreLeaks} + argv + command;
 }
 
 std::filesystem::path dspark_program() {

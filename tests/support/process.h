@@ -21,6 +21,9 @@ using Environment = std::map<std::string, std::string>;
 /// Generous, since it only turns a hang into a failure.
 inline constexpr Seconds kDeadline{180};
 
+/// An environment entry for jobs under a launcher: Open MPI leaks, which a sanitized build would take for a failure.
+inline constexpr const char* kIgnoreLeaks = "LSAN_OPTIONS=detect_leaks=0";
+
 struct Outcome {
   /// As a shell reports it: the exit status, or 128 plus the fatal signal.
   int status = 0;
