@@ -1,0 +1,69 @@
+#include "tests/support/conformance.h"
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "collectives/platform.h"
+#include "tests/support/devices.h"
+
+namespace dspark::test {
+namespace {
+
+struct Setting {
+  std::string name;
+  DeviceKind device;
+  Transport transport;
+  int ranks;
+};
+
+std::vector<Setting> settings() {
+  std::vector<Setting> all;
+  for (const char* name : {"mla-small", "mla-odd"}) {
+    for (const int ranks : {1, 2, 3, 4}) {
+      all.push_back({name, DeviceKind::kCpu, Transport::kMpi, ranks});
+      all.push_back({name, DeviceKind::kCuda, Transport::kNccl, ranks});
+    }
+  }
+  all.push_back({"mla-small", DeviceKind::kCuda, Transport::kNccl, 8});
+  for (const int ranks : {2, 4, 8}) all.push_back({"mla-small", DeviceKind::kCuda, Transport::kPeer, ranks});
+  for (const int ranks : {1, 2}) all.push_back({"k3-full", DeviceKind::kCuda, Transport::kNccl, ranks});
+  return all;
+}
+
+/// Such as mla_small_cuda_peer_np4.
+std::string test_name(const testing::TestParamInfo<Setting>& test) {
+  const Setting& setting = test.param;
+  std::string name =
+      fmt::format("{}_{}_{}_np{}", setting.name, name_of(setting.device), name_of(setting.transport), setting.ranks);
+  std::ranges::replace(name, '-', '_');
+  return name;
+}
+
+class Conformance : public testing::TestWithParam<Setting> {
+ protected:
+  void SetUp() override {
+    if (GetParam().device == DeviceKind::kCuda) need_gpu();
+  }
+};
+
+TEST_P(Conformance, Replay) {
+  const auto& [name, device, transport, ranks] = GetParam();
+  const ConformanceCase& files = ConformanceCase::named(name);
+  const ScratchFolder output;
+  const Argv choices = {"--set", fmt::format("runtime.device={}", name_of(device)), "--set",
+                        fmt::format("runtime.collectives={}", name_of(transport))};
+
+  const Outcome outcome = run(mpirun(ranks, Argv{dspark_program()} + files.replay_arguments(output.path()) + choices));
+  ASSERT_EQ(outcome.status, 0) << outcome;
+  EXPECT_TRUE(files.matches(output.path(), ranks));
+  const JsonValue summary = JsonValue::read(output / "summary.json");
+  EXPECT_EQ(summary["device"].text(), name_of(device));
+  EXPECT_EQ(summary["transport"].text(), name_of(ranks == 1 ? Transport::kNone : transport));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Conformance, testing::ValuesIn(settings()), test_name);
+
+}  // namespace
+}  // namespace dspark::test
