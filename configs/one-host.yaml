@@ -13,9 +13,10 @@ target:
 runtime:
   collectives: auto # peer memory, where the GPUs can map each other's
   max_batch: 64
-replay:
-  captures: captures
-  # Captures without a loss mask also need `index` or `prompt_tokens`.
+# To replay, point the two paths above at the downloaded checkpoints, and name the captures:
+# replay:
+#   captures: /data/captures
+#   index: /data/index.jsonl # or prompt_tokens, unless the captures hold a loss mask
 bench:
   batch: [1, 8, 64]
   context: [1024, 8192]

@@ -11,9 +11,10 @@ runtime:
   collectives: auto # two levels: peer memory within a host, NCCL between hosts; `nccl` is the flat alternative
   max_batch: 64
   timeout_s: 60 # MPI's start-up on many hosts must fit in this too
-replay:
-  captures: captures
-  # Captures without a loss mask also need `index` or `prompt_tokens`.
+# To replay, point the two paths above at the downloaded checkpoints, and name the captures:
+# replay:
+#   captures: /data/captures
+#   index: /data/index.jsonl # or prompt_tokens, unless the captures hold a loss mask
 bench:
   batch: [1, 8, 64]
   context: [1024, 8192]
