@@ -11,4 +11,8 @@ dspark_layer(kernels
 target_include_directories(dspark_kernels SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
 target_link_libraries(dspark_kernels PUBLIC dspark_base OpenMP::OpenMP_CXX PRIVATE BLAS::BLAS)
 
-target_sources(dspark_kernels PRIVATE no_cuda.cc)
+if(DSPARK_WITH_CUDA)
+  add_subdirectory(cuda)
+else()
+  target_sources(dspark_kernels PRIVATE no_cuda.cc)
+endif()

@@ -45,6 +45,8 @@ class Device : public Operations {
   /// are Memory::kHost, and the size is a multiple of 16.
   virtual void fetch(void* to, const void* from, const int32_t* size) = 0;
   virtual void fill(const FillNoise& op) = 0;
+  /// Reads a dense matrix once, as fast as the device can, and discards it: the yardstick of a memory-bound round.
+  virtual void scan(Matrix<const Bf16> matrix) = 0;
 
   /// Returns something that has the effect of `work` at less cost: on a GPU, one graph launch. `work` may only
   /// enqueue, and must outlive neither its buffers nor this device.

@@ -30,6 +30,14 @@ struct MarkovStep {
   const Candidate* previous = nullptr;  // [requests]
   Candidate* best = nullptr;            // [requests]
   Matrix<float> logits;                 // optional, [requests, share]
+
+  /// Finishes one logit of the share from `sum`, its base plus its bias.
+  DSPARK_HOST_DEVICE Candidate candidate(const Sampler& sampler, int request, int col, float sum) const {
+    const float logit = scale * sum;
+    if (logits) logits.row(request)[col] = logit;
+    const int32_t token = vocabulary.begin + col;
+    return make_candidate(sampler.score(logit, step, token), token);
+  }
 };
 
 }  // namespace dspark

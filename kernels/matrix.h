@@ -1,7 +1,7 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
-#include <type_traits>
 
 #include "base/integers.h"
 
@@ -30,9 +30,8 @@ struct Matrix {
 
   constexpr int64_t bytes() const { return int64_t{rows} * cols * static_cast<int64_t>(sizeof(T)); }
   constexpr explicit operator bool() const { return data != nullptr; }
-  constexpr operator Matrix<const T>() const  // NOLINT(google-explicit-constructor): as T* becomes const T*
-    requires(!std::is_const_v<T>)
-  {
+  template <std::same_as<const T> Const>
+  constexpr operator Matrix<Const>() const {  // NOLINT(google-explicit-constructor): as T* becomes const T*
     return {data, rows, cols, stride};
   }
 };

@@ -1,5 +1,7 @@
 #include "model/context_encoder.h"
 
+#include "kernels/phase.h"
+
 namespace dspark {
 namespace {
 
@@ -30,6 +32,7 @@ ContextEncoder::ContextEncoder(const Parts& parts)
 }
 
 void ContextEncoder::forward(const Pass& pass, const ContextActivations& a) const {
+  const Phase phase("context");
   for (const auto& [columns, norm] : tap_norms_) {
     pass.ops.run(AddNorm{a.taps.columns(columns), {.norm = norm, .out = a.normed_taps.columns(columns)}});
   }

@@ -1,5 +1,7 @@
 #include "model/draft_heads.h"
 
+#include "kernels/phase.h"
+
 namespace dspark {
 
 DraftHeads::DraftHeads(const Parts& parts)
@@ -13,6 +15,7 @@ DraftHeads::DraftHeads(const Parts& parts)
       confidence_bias_(parts.weights.matrix("confidence_bias").data) {}
 
 void DraftHeads::forward(const Pass& pass, const Activations& a) const {
+  const Phase phase("heads");
   const Batch& batch = pass.batch;
   const int requests = batch.sequences.count;
   const int block_rows = batch.block.count / requests;

@@ -1,5 +1,7 @@
 #include "model/draft_layer.h"
 
+#include "kernels/phase.h"
+
 namespace dspark {
 
 DraftLayer::DraftLayer(const Parts& parts, int layer, const Norm& next_norm)
@@ -11,6 +13,7 @@ DraftLayer::DraftLayer(const Parts& parts, int layer, const Norm& next_norm)
 
 // Each half leaves this rank's partial sum; the norm that follows completes it.
 void DraftLayer::forward(const Pass& pass, const Activations& a) const {
+  const Phase phase("layer");
   attention_.forward(pass, a);
   pass.group.reduce(a.partial, {.residual = a.residual, .norm = mlp_norm_, .out = a.normed});
   pass.ops.run(GatedLinear{.in = a.normed, .weight = gate_up_, .out = a.gated, .scratch = a.gate_up});

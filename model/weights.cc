@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/progress.h"
+#include "kernels/phase.h"
 #include "model/resident_reader.h"
 
 namespace dspark {
@@ -43,6 +44,7 @@ Weights::Weights(WeightTable table, Device& device) : table_(std::move(table)), 
 }
 
 void Weights::load(const WeightFiles& files, int threads) {
+  const Phase phase("load weights");
   Progress progress("loading weights", arena_.bytes());
   Uploader uploader(device_, std::ranges::max(table_, {}, &Resident::bytes).bytes());
   for (size_t i = 0; i < table_.size(); ++i) {

@@ -49,6 +49,14 @@ void CpuDevice::fill(const FillNoise& op) {
   });
 }
 
+void CpuDevice::scan(Matrix<const Bf16> matrix) {
+  parallel_for(threads_, matrix.rows, [&](int64_t row) {
+    uint16_t digest = 0;
+    for (int col = 0; col < matrix.cols; ++col) digest ^= matrix.row(row)[col].bits;
+    [[maybe_unused]] const volatile uint16_t kept = digest;
+  });
+}
+
 double CpuDevice::time(const Work& work) {
   const Stopwatch stopwatch;
   work();

@@ -25,6 +25,7 @@ class CpuDevice final : public Device {
   int64_t used_bytes() const override { return 0; }
   void fetch(void* to, const void* from, const int32_t* size) override;
   void fill(const FillNoise& op) override;
+  void scan(Matrix<const Bf16> matrix) override;
   Work record(Work work) override { return work; }
   void wait() override {}
   double time(const Work& work) override;

@@ -25,10 +25,7 @@ void CpuDevice::run(const MarkovStep& op) {
     for (int request = 0; request < requests; ++request) {
       Candidate& best = panel_best[static_cast<size_t>(index) * requests + request];
       for (int col = panel.begin; col < panel.end; ++col) {
-        const float logit = op.scale * sums.row(request)[col - panel.begin];
-        if (op.logits) op.logits.row(request)[col] = logit;
-        const int32_t token = op.vocabulary.begin + col;
-        best = std::max(best, make_candidate(op.samplers[request].score(logit, op.step, token), token));
+        best = std::max(best, op.candidate(op.samplers[request], request, col, sums.row(request)[col - panel.begin]));
       }
     }
   });

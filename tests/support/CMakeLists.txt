@@ -1,10 +1,11 @@
 dspark_layer(test_support
   config_text.cc
   conformance.cc
+  devices.cc
   draft_checks.cc
+  grid.cc
   process.cc
   safetensors_writer.cc
-  devices.cc
   scratch_folder.cc
   thread_ranks.cc
   tiny_model.cc)

@@ -3,11 +3,13 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "collectives/gpu_groups.h"
 #include "kernels/devices.h"
 
 namespace dspark::test {
 
 void need_gpu() {
+  allow_stream_ranks();  // a later test in this process may need it
   const GpuSurvey survey = survey_gpus();
   if (!survey.gpus.empty()) return;
   const char* required = std::getenv("DSPARK_REQUIRE_GPU");

@@ -1,0 +1,32 @@
+# wgmma exists only in sm_90a, so these kernels are built for that alone, whatever the other architectures are.
+add_library(dspark_hopper_kernels OBJECT
+  hopper/attention.cu
+  hopper/linear.cu
+  hopper/markov_step.cu)
+set_target_properties(dspark_hopper_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
+target_compile_options(dspark_hopper_kernels PRIVATE --generate-code=arch=compute_90a,code=sm_90a)
+target_include_directories(dspark_hopper_kernels PRIVATE ${PROJECT_SOURCE_DIR})
+
+target_sources(dspark_kernels PRIVATE
+  add_norm.cu
+  attention.cu
+  blas.cc
+  check.cc
+  cuda_device.cc
+  embed.cu
+  emit_drafts.cu
+  fetch.cu
+  few_rows_linear.cu
+  fill_noise.cu
+  gate.cu
+  markov_step.cu
+  merge_attention.cu
+  operations.cc
+  phase.cc
+  rotate_and_cache.cu
+  scan.cu
+  survey.cc
+  hopper/linear_tiling.cc
+  hopper/tensor_map.cc
+  $<TARGET_OBJECTS:dspark_hopper_kernels>)
+target_link_libraries(dspark_kernels PUBLIC CUDA::cudart_static CUDA::cublasLt)

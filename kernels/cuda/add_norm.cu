@@ -1,0 +1,23 @@
+#include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/kernels.h"
+
+namespace dspark::cuda {
+namespace {
+
+template <int kVectors>
+__global__ __launch_bounds__(kMaxRowThreads) void add_norm_kernel(const AddNorm op) {
+  prefetch_gain(op.epilogue);
+  begin_short_kernel();
+  const auto row = static_cast<int>(blockIdx.x);
+  finish_row<kVectors>(op.epilogue, row, [&](int i) { return load_vector(op.sum.row(row) + i * kVectorWidth); });
+}
+
+}  // namespace
+
+void add_norm(const Stream& stream, const AddNorm& op) {
+  with_vectors_per_thread(op.sum.cols, [&](auto vectors) {
+    launch(stream, add_norm_kernel<vectors()>, {dim3(op.sum.rows), row_threads(op.sum.cols)}, op);
+  });
+}
+
+}  // namespace dspark::cuda

@@ -1,0 +1,162 @@
+// The portable attention kernel, for any latent up to 512 wide; narrower ones are filled out with zeros.
+//
+// A tile's queries and outputs stay in registers, which leaves 91 KB of shared memory for the keys: within reach of
+// every GPU since Ampere. No warp can hold 16 whole rows, so two warps share them. Each scores half of the channels,
+// they add their scores, and each then sums half of the value columns.
+
+#include "kernels/cuda/attention_tile.cuh"
+#include "kernels/cuda/kernels.h"
+
+namespace dspark::cuda {
+namespace {
+
+constexpr int kRowWarps = kQueryTile / 16;
+constexpr int kThreads = 2 * kRowWarps * kWarpSize;
+constexpr int kKeys = 32;
+constexpr int kHalfRow = kMaxGpuCacheRowWidth / 2;
+
+/// The extra vector spreads a column's rows over all banks.
+using KeyTile = Bf16[kKeys][kMaxGpuCacheRowWidth + kVectorWidth];
+using HalfQueries = uint4[kHalfRow / 16];
+using Scores = float[kKeys / 2];
+
+struct Shared {
+  KeyTile keys[2];
+  float4 scores[2 * kRowWarps][kKeys / 8][kWarpSize];
+};
+
+__device__ int half() { return warp() / kRowWarps; }
+
+/// The first of this lane's two queries.
+__device__ int first_query() { return static_cast<int>(blockIdx.x) * kQueryTile + warp() % kRowWarps * 16 + quad(); }
+
+__device__ void load_queries(const Attention& op, int request, HalfQueries& queries) {
+  const Matrix<const Bf16> all{op.queries + int64_t{request} * op.query_rows() * op.cache.row_width(), op.query_rows(),
+                               op.cache.row_width()};
+  const auto pair = [&](int row, int col) {
+    return row < all.rows && col < all.cols ? *reinterpret_cast<const uint32_t*>(all.row(row) + col) : 0;
+  };
+  const int row = first_query();
+#pragma unroll
+  for (int step = 0; step < kHalfRow / 16; ++step) {
+    const int col = half() * kHalfRow + 16 * step + 2 * quad_lane();
+    queries[step] = {pair(row, col), pair(row + 8, col), pair(row, col + 8), pair(row + 8, col + 8)};
+  }
+}
+
+/// Rows from `count` on become zeros.
+__device__ void start_loading_keys(const Cache& cache, int slot, int count, KeyTile& tile) {
+  constexpr int kThreadsPerRow = kThreads / kKeys;
+  const auto key = static_cast<int>(threadIdx.x / kThreadsPerRow);
+  const Bf16* row = cache.row(0, slot + key);
+#pragma unroll
+  for (int i = 0; i < kMaxGpuCacheRowWidth / kVectorWidth / kThreadsPerRow; ++i) {
+    const int col = (i * kThreadsPerRow + lane() % kThreadsPerRow) * kVectorWidth;
+    const bool valid = key < count && col < cache.row_width();
+    copy_async(&tile[key][col], valid ? row + col : row, valid);
+  }
+}
+
+__device__ void score(const HalfQueries& queries, const KeyTile& keys, Shared& shared, Scores& scores) {
+#pragma unroll
+  for (int step = 0; step < kHalfRow / 16; ++step) {
+#pragma unroll
+    for (int j = 0; j < kKeys / 16; ++j) {
+      const int col = half() * kHalfRow + 16 * step + lane() / 8 % 2 * 8;
+      const uint4 k = load_tiles(&keys[16 * j + lane() / 16 * 8 + lane() % 8][col]);
+      mma(&scores[8 * j], queries[step], k.x, k.y);
+      mma(&scores[8 * j + 4], queries[step], k.z, k.w);
+    }
+  }
+#pragma unroll
+  for (int j = 0; j < kKeys / 8; ++j) {
+    shared.scores[warp()][j][lane()] = {scores[4 * j], scores[4 * j + 1], scores[4 * j + 2], scores[4 * j + 3]};
+  }
+  __syncthreads();
+#pragma unroll
+  for (int j = 0; j < kKeys / 8; ++j) {
+    const float4 other = shared.scores[warp() ^ kRowWarps][j][lane()];
+    scores[4 * j] += other.x;
+    scores[4 * j + 1] += other.y;
+    scores[4 * j + 2] += other.z;
+    scores[4 * j + 3] += other.w;
+  }
+}
+
+__device__ void add_values(const Scores& weights, const KeyTile& keys, HalfOutput& output) {
+#pragma unroll
+  for (int step = 0; step < kKeys / 16; ++step) {
+    const float* w = &weights[8 * step];
+    const uint4 packed{pack_pair(w[0], w[1]), pack_pair(w[2], w[3]), pack_pair(w[4], w[5]), pack_pair(w[6], w[7])};
+#pragma unroll
+    for (int j = 0; j < kHalfLatent / 16; ++j) {
+      const int col = half() * kHalfLatent + 16 * j + lane() / 16 * 8;
+      const uint4 v = load_tiles_transposed(&keys[16 * step + lane() % 16][col]);
+      mma(&output[8 * j], packed, v.x, v.y);
+      mma(&output[8 * j + 4], packed, v.z, v.w);
+    }
+  }
+}
+
+__device__ void attend(const SplitAttention& split, const Segment& segment, Shared& shared) {
+  const Attention& op = split.op;
+  const int length = op.sequences.lengths[segment.request];
+  const int first_page = op.sequences.page_starts[segment.request];
+  const Range keys{(segment.pages.begin - first_page) * kPageSize,
+                   min(length, (segment.pages.end - first_page) * kPageSize)};
+  const auto tile_at = [&](int key) -> KeyTile& { return shared.keys[key / kKeys % 2]; };
+  const auto start_loading = [&](int key) {
+    const int slot = op.sequences.pages[first_page + key / kPageSize] * kPageSize + key % kPageSize;
+    start_loading_keys(op.cache, slot, length - key, tile_at(key));
+  };
+
+  start_loading(keys.begin);
+  HalfQueries queries;
+  load_queries(op, segment.request, queries);
+  OnlineSoftmax softmax(op.scale);
+  HalfOutput output{};
+  for (int key = keys.begin; key < keys.end; key += kKeys) {
+    wait_for_copies();
+    __syncthreads();
+    if (key + kKeys < keys.end) start_loading(key + kKeys);
+    Scores scores{};
+    score(queries, tile_at(key), shared, scores);
+    if (key + kKeys > length - op.block_rows) {
+      OnlineSoftmax::mask(scores, 0, op.visible_keys(length, first_query()) - key);
+      OnlineSoftmax::mask(scores, 1, op.visible_keys(length, first_query() + 8) - key);
+    }
+    const float first_decay = softmax.absorb(scores, 0);
+    shrink(output, first_decay, softmax.absorb(scores, 1));
+    add_values(scores, tile_at(key), output);
+  }
+  __syncthreads();  // before the next segment's keys arrive
+
+  const auto worker = static_cast<int>(blockIdx.y);
+  const int part_row = segment.part_row(split, worker);
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const int query = first_query() + 8 * row;
+    const bool real = query < op.query_rows();
+    const bool noted = real && part_row >= 0 && half() == 0;
+    scale_row(output, row, softmax.finish(row, noted ? split.log_sums + part_row + query : nullptr));
+    Bf16* out = segment.destination(split, worker) + query * op.cache.latent_width + half() * kHalfLatent;
+    store_row(output, row, out, real ? op.cache.latent_width - half() * kHalfLatent : 0);
+  }
+}
+
+__global__ __launch_bounds__(kThreads, 1) void attention_kernel(const SplitAttention split) {
+  extern __shared__ uint4 memory[];
+  wait_for_predecessor();
+  let_successor_start();
+  for (Segment segment; segment.advance(split, static_cast<int>(blockIdx.y));) {
+    attend(split, segment, *reinterpret_cast<Shared*>(memory));
+  }
+}
+
+}  // namespace
+
+void attention(const Stream& stream, const SplitAttention& split) {
+  launch(stream, attention_kernel, {dim3(split.query_tiles(), split.workers), kThreads, sizeof(Shared)}, split);
+}
+
+}  // namespace dspark::cuda

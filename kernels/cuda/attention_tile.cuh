@@ -1,0 +1,142 @@
+#pragma once
+
+// What the attention kernels share. In both, a warp holds 16 queries in the mma's accumulator layout: a lane has rows
+// quad() and quad() + 8, and value 4 j + 2 r + e is its row r at column 8 j + 2 quad_lane() + e.
+
+#include "kernels/cuda/block_sum.cuh"
+#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/split_attention.h"
+
+namespace dspark::cuda {
+
+/// Two warps, or two warpgroups, share a tile's output columns.
+inline constexpr int kHalfLatent = kMaxGpuLatentWidth / 2;
+using HalfOutput = float[kHalfLatent / 2];
+
+template <int kValues>
+__device__ void scale_row(float (&values)[kValues], int row, float factor) {
+#pragma unroll
+  for (int i = 0; i < kValues / 2; ++i) values[value_index(row, i)] *= factor;
+}
+
+/// A worker's run of pages within one request.
+struct Segment {
+  int request = -1;
+  /// Indices into the batch's pages.
+  Range pages;
+
+  /// Moves on to the worker's next segment, if it has one.
+  __device__ bool advance(const SplitAttention& split, int worker) {
+    const int pages_each = split.pages_per_worker();
+    while (++request < split.op.sequences.count) {
+      const Range all = split.pages_of_request(request);
+      pages = {max(all.begin, worker * pages_each), min(all.end, (worker + 1) * pages_each)};
+      if (pages.size() > 0) return true;
+      if (all.begin >= (worker + 1) * pages_each) break;
+    }
+    return false;
+  }
+
+  /// The first row of its part, or -1 if it is the whole request.
+  __device__ int part_row(const SplitAttention& split, int worker) const {
+    const Range all = split.pages_of_request(request);
+    if (pages.size() == all.size()) return -1;
+    return SplitAttention::part_index(worker, split.pages_per_worker(), all.begin) * split.op.query_rows();
+  }
+
+  /// [query_rows, latent]
+  __device__ Bf16* destination(const SplitAttention& split, int worker) const {
+    const int row = part_row(split, worker);
+    const int64_t width = split.op.cache.latent_width;
+    return row < 0 ? split.op.out + request * width * split.op.query_rows() : split.parts + row * width;
+  }
+};
+
+/// The softmax of a lane's two rows, taken a tile of keys at a time.
+class OnlineSoftmax {
+ public:
+  __device__ explicit OnlineSoftmax(float scale) : scale_(scale * 1.44269504F) {}
+
+  /// Hides the keys of a tile from `visible` on. It overwrites them, since an unused cache row may hold NaN.
+  template <int kValues>
+  __device__ static void mask(float (&scores)[kValues], int row, int visible) {
+#pragma unroll
+    for (int i = 0; i < kValues / 2; ++i) {
+      if (8 * (i / 2) + 2 * quad_lane() + i % 2 >= visible) scores[value_index(row, i)] = -INFINITY;
+    }
+  }
+
+  /// Turns one row's scores into weights. Returns the factor by which that row's output so far must shrink.
+  template <int kValues>
+  __device__ float absorb(float (&scores)[kValues], int row) {
+    float top = top_[row];
+#pragma unroll
+    for (int i = 0; i < kValues / 2; ++i) top = fmaxf(top, scores[value_index(row, i)]);
+    top = fmaxf(top, __shfl_xor_sync(kWholeWarp, top, 1));
+    top = fmaxf(top, __shfl_xor_sync(kWholeWarp, top, 2));
+    // In a causal block, a row may see none of a part's keys.
+    const float shift = top == -INFINITY ? 0 : top * scale_;
+    const float decay = top == top_[row] ? 1 : fast_exp2(top_[row] * scale_ - shift);
+    top_[row] = top;
+    sum_[row] *= decay;
+#pragma unroll
+    for (int i = 0; i < kValues / 2; ++i) {
+      float& score = scores[value_index(row, i)];
+      score = fast_exp2(score * scale_ - shift);
+      sum_[row] += score;
+    }
+    return decay;
+  }
+
+  /// Returns the factor that turns the row's output into an average, and if given a place, notes its weight there.
+  __device__ float finish(int row, float* log_sum) const {
+    float sum = sum_[row];
+    sum += __shfl_xor_sync(kWholeWarp, sum, 1);
+    sum += __shfl_xor_sync(kWholeWarp, sum, 2);
+    if (log_sum != nullptr && quad_lane() == 0) *log_sum = top_[row] * scale_ + __log2f(sum);
+    return sum == 0 ? 0 : __frcp_rn(sum);
+  }
+
+ private:
+  float scale_;
+  float top_[2]{-INFINITY, -INFINITY};
+  float sum_[2]{};
+};
+
+/// Once a row has met its largest score, which is usually early, there is nothing to do.
+__device__ inline void shrink(HalfOutput& output, float first_decay, float second_decay) {
+  if (__all_sync(kWholeWarp, first_decay == 1 && second_decay == 1)) return;
+  scale_row(output, 0, first_decay);
+  scale_row(output, 1, second_decay);
+}
+
+/// Lane i of a quad gets word i of each of its lanes.
+__device__ inline Vector transpose_in_quad(Vector v) {
+  const auto trade = [](uint32_t& low, uint32_t& high, int distance) {
+    const bool upper = (lane() & distance) != 0;
+    const uint32_t received = __shfl_xor_sync(kWholeWarp, upper ? low : high, distance);
+    low = upper ? received : low;
+    high = upper ? high : received;
+  };
+  trade(v.x, v.y, 1);
+  trade(v.z, v.w, 1);
+  trade(v.x, v.z, 2);
+  trade(v.y, v.w, 2);
+  return v;
+}
+
+/// Writes the first `width` columns of one of the lane's two rows, 16 bytes at a time.
+__device__ inline void store_row(const HalfOutput& output, int row, Bf16* to, int width) {
+#pragma unroll
+  for (int group = 0; group < kHalfLatent / 32; ++group) {
+    const auto pair = [&](int j) {
+      const int i = 4 * (4 * group + j) + 2 * row;
+      return pack_pair(output[i], output[i + 1]);
+    };
+    const Vector vector = transpose_in_quad({pair(0), pair(1), pair(2), pair(3)});
+    const int col = 32 * group + kVectorWidth * quad_lane();
+    if (col < width) store_vector(to + col, vector);
+  }
+}
+
+}  // namespace dspark::cuda

@@ -1,0 +1,139 @@
+#include "kernels/cuda/cuda_device.h"
+
+#include <cstring>
+#include <thread>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "kernels/cuda/check.h"
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/tune.h"
+
+namespace dspark {
+namespace cuda {
+namespace {
+
+int attribute(cudaDeviceAttr key, int index) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, key, index), "describe the GPU");
+  return value;
+}
+
+cudaEvent_t make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "make an event");
+  return event;
+}
+
+struct MemoryInfo {
+  size_t free = 0;
+  size_t total = 0;
+
+  MemoryInfo() { check(cudaMemGetInfo(&free, &total), "measure the GPU's memory"); }
+};
+
+}  // namespace
+
+CudaDevice::CudaDevice(int index, Seconds timeout, KernelSet kernels) : index_(index), timeout_(timeout) {
+  activate();
+  cudaStream_t handle = nullptr;
+  check(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), "make a stream");
+  owned_stream_.reset(handle);
+  const int generation = kernels == KernelSet::kPortable ? 8 : attribute(cudaDevAttrComputeCapabilityMajor, index);
+  stream_ = {.handle = handle,
+             .sm_count = attribute(cudaDevAttrMultiProcessorCount, index),
+             .max_shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index),
+             .dependent_launch = generation >= 9 && tune("T_PDL", 1),
+             .hopper = generation == 9 && tune("T_HOPPER", 1)};
+  start_.reset(make_event());
+  end_.reset(make_event());
+  blas_.emplace(handle, scratch_.array<std::byte>(Blas::kWorkspaceBytes));
+  attention_parts_ = scratch_.matrix<Bf16>(max_part_rows(stream_.sm_count), kMaxGpuLatentWidth).data;
+  attention_log_sums_ = scratch_.array<float>(max_part_rows(stream_.sm_count));
+}
+
+void CudaDevice::activate() { check(cudaSetDevice(index_), "select the GPU"); }
+
+Buffer CudaDevice::allocate(int64_t bytes, Memory memory) {
+  void* data = nullptr;
+  if (memory == Memory::kHost) {
+    check(cudaHostAlloc(&data, bytes, cudaHostAllocMapped), "pin host memory");
+    std::memset(data, 0, bytes);
+    return {data, [](void* pointer) { cudaFreeHost(pointer); }};
+  }
+  check(cudaMalloc(&data, bytes), fmt::format("allocate {}", format_bytes(bytes)).c_str());
+  Buffer buffer(data, [](void* pointer) { cudaFree(pointer); });
+  check(cudaMemsetAsync(data, 0, bytes, stream_.handle), "clear memory");
+  return buffer;
+}
+
+int64_t CudaDevice::free_bytes() const { return static_cast<int64_t>(MemoryInfo().free); }
+
+int64_t CudaDevice::used_bytes() const {
+  const MemoryInfo info;
+  return static_cast<int64_t>(info.total - info.free);
+}
+
+void CudaDevice::copy_rows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes, int rows) {
+  const bool dense = to_stride == bytes && from_stride == bytes;
+  check(dense ? cudaMemcpyAsync(to, from, bytes * rows, cudaMemcpyDefault, stream_.handle)
+              : cudaMemcpy2DAsync(to, to_stride, from, from_stride, bytes, rows, cudaMemcpyDefault, stream_.handle),
+        "copy");
+}
+
+void CudaDevice::fetch(void* to, const void* from, const int32_t* size) { cuda::fetch(stream_, to, from, size); }
+
+void CudaDevice::fill(const FillNoise& op) { fill_noise(stream_, op); }
+
+void CudaDevice::scan(Matrix<const Bf16> matrix) { cuda::scan(stream_, matrix); }
+
+Work CudaDevice::record(Work work) {
+  check(cudaStreamBeginCapture(stream_.handle, cudaStreamCaptureModeRelaxed), "start recording a graph");
+  cudaGraph_t captured = nullptr;
+  try {
+    work();
+  } catch (...) {
+    if (cudaStreamEndCapture(stream_.handle, &captured) == cudaSuccess) cudaGraphDestroy(captured);
+    throw;
+  }
+  check(cudaStreamEndCapture(stream_.handle, &captured), "record a graph");
+  const Handle<cudaGraph_t, cudaGraphDestroy> graph(captured);
+
+  cudaGraphExec_t instantiated = nullptr;
+  check(cudaGraphInstantiate(&instantiated, graph.get(), 0), "instantiate a graph");
+  const std::shared_ptr<CUgraphExec_st> executable(instantiated, cudaGraphExecDestroy);
+  check(cudaGraphUpload(instantiated, stream_.handle), "upload a graph");
+  return [executable, stream = stream_.handle] { check(cudaGraphLaunch(executable.get(), stream), "launch a graph"); };
+}
+
+void CudaDevice::wait() {
+  // Kernels that wait for a peer give up first, since they can name it.
+  constexpr Seconds kGrace{2};
+  constexpr Seconds kSpinFor{0.05};
+  const Stopwatch waiting;
+  cudaError_t status = cudaSuccess;
+  while ((status = cudaStreamQuery(stream_.handle)) == cudaErrorNotReady) {
+    const Seconds waited = waiting.elapsed();
+    if (waited > timeout_ + kGrace) fail("the GPU did not finish its work within {:g} s", timeout_.count());
+    if (waited > kSpinFor) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  check(status, "run its kernels");
+}
+
+double CudaDevice::time(const Work& work) {
+  check(cudaEventRecord(start_.get(), stream_.handle), "start timing");
+  work();
+  check(cudaEventRecord(end_.get(), stream_.handle), "stop timing");
+  wait();
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, start_.get(), end_.get()), "read a time");
+  return milliseconds;
+}
+
+}  // namespace cuda
+
+std::unique_ptr<Device> make_cuda_device(const Gpu& gpu, Seconds timeout, KernelSet kernels) {
+  return std::make_unique<cuda::CudaDevice>(gpu.index, timeout, kernels);
+}
+
+}  // namespace dspark

@@ -1,0 +1,25 @@
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/vector.cuh"
+
+namespace dspark::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+__global__ void embed_kernel(const Embed op) {
+  begin_short_kernel();
+  const auto col = static_cast<int>(blockIdx.y * kThreads + threadIdx.x) * kVectorWidth;
+  if (col >= op.out.cols) return;
+  const int32_t token = op.tokens[blockIdx.x];
+  store_vector(op.out.row(blockIdx.x) + col,
+               op.vocabulary.contains(token) ? load_vector(op.table.row(token - op.vocabulary.begin) + col) : Vector{});
+}
+
+}  // namespace
+
+void embed(const Stream& stream, const Embed& op) {
+  launch(stream, embed_kernel, {dim3(op.out.rows, ceil_div(op.out.cols, kThreads * kVectorWidth)), kThreads}, op);
+}
+
+}  // namespace dspark::cuda

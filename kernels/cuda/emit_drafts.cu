@@ -1,0 +1,39 @@
+#include "kernels/cuda/block_sum.cuh"
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/ptx.cuh"
+
+namespace dspark::cuda {
+namespace {
+
+constexpr int kThreads = 1024;
+
+__device__ float thread_dot(const Bf16* a, const Bf16* b, int width) {
+  float sum = 0;
+  for (auto col = static_cast<int>(threadIdx.x) * kVectorWidth; col < width; col += kThreads * kVectorWidth) {
+    sum += Floats::of(load_vector(a + col)).dot(Floats::of(load_vector(b + col)));
+  }
+  return sum;
+}
+
+__global__ __launch_bounds__(kThreads) void emit_drafts_kernel(const EmitDrafts op) {
+  begin_short_kernel();
+  const auto request = static_cast<int>(blockIdx.x);
+  const auto draft = static_cast<int>(blockIdx.y);
+  DraftToken token{.winner = op.chain.row(draft + 1)[request]};
+  if (op.weight != nullptr) {
+    const float bias = widen(*op.bias);
+    const Bf16* previous = op.embedding.row(token_of(op.chain.row(draft)[request]));
+    const float sum = block_sum(thread_dot(op.weight, op.hidden_of(request, draft), op.hidden.cols) +
+                                thread_dot(op.weight + op.hidden.cols, previous, op.embedding.cols));
+    token.confidence = 1 / (1 + __expf(-(sum + bias)));
+  }
+  if (threadIdx.x == 0) op.out[request * op.drafts() + draft] = token;
+}
+
+}  // namespace
+
+void emit_drafts(const Stream& stream, const EmitDrafts& op) {
+  launch(stream, emit_drafts_kernel, {dim3(op.requests(), op.drafts()), kThreads}, op);
+}
+
+}  // namespace dspark::cuda

@@ -1,0 +1,25 @@
+// A kernel rather than a copy node: it can read its size, and the next kernel can overlap it.
+
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/launch.cuh"
+
+namespace dspark::cuda {
+namespace {
+
+constexpr int kBlocks = 8;
+constexpr int kThreads = 256;
+
+__global__ void fetch_kernel(uint4* to, const uint4* from, const int32_t* size) {
+  begin_short_kernel();
+  const unsigned count = *size / sizeof(uint4);
+  for (unsigned i = blockIdx.x * kThreads + threadIdx.x; i < count; i += kBlocks * kThreads) to[i] = from[i];
+}
+
+}  // namespace
+
+void fetch(const Stream& stream, void* to, const void* from, const int32_t* size) {
+  launch(stream, fetch_kernel, {dim3(kBlocks), kThreads}, static_cast<uint4*>(to), static_cast<const uint4*>(from),
+         size);
+}
+
+}  // namespace dspark::cuda

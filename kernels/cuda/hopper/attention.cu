@@ -1,0 +1,256 @@
+// Attention on Hopper, as a pipeline of three warpgroups.
+//
+// A 64 x 512 output takes the registers of two warpgroups. A third, the scorer, keeps the 64 queries in its own, scores
+// one page, and does the softmax while the other two sum the page before: the tensor cores always have work. With no
+// queries in shared memory there is room for three pages, one in each of those steps and one arriving. A tile of
+// queries has a page's shape, so it comes through the same ring, ahead of its request's pages. A page's weights
+// overwrite its rotated keys, which by then have been scored.
+
+#include "kernels/cuda/attention_tile.cuh"
+#include "kernels/cuda/hopper/kernels.h"
+#include "kernels/cuda/hopper/tma.cuh"
+#include "kernels/cuda/hopper/wgmma.cuh"
+
+namespace dspark::cuda::hopper {
+namespace {
+
+constexpr int kThreads = 3 * kWarpgroupSize;
+constexpr int kStages = 3;
+constexpr int kSlabs = kMaxGpuCacheRowWidth / kSlabColumns;
+constexpr int kStepsPerSlab = kSlabColumns / kWgmmaDepth;
+constexpr int kSteps = kSlabs * kStepsPerSlab;
+// The summers need 160 registers each, which leaves the scorer 184: room for this many of the queries' 36 steps. The
+// others take the last 10 KB of shared memory.
+constexpr int kSummerRegisters = 160;
+constexpr int kScorerRegisters = 184;
+constexpr int kStepsInRegisters = 31;
+
+static_assert(kPageSize == kSlabRows && kQueryTile == kSlabRows);
+
+struct Params {
+  CUtensorMap queries;  // both [slabs, rows, 64], in boxes of 64 whole rows
+  CUtensorMap keys;
+  SplitAttention split;
+};
+
+struct Page {
+  Slab slabs[kSlabs];
+
+  __device__ Slab& weights() { return slabs[kSlabs - 1]; }
+  __device__ Vector& at(int row, int vector) { return slabs[vector / 8].at(row, vector % 8); }
+};
+
+/// Feeds the ring with each segment's queries, then its pages. It lives in shared memory: the thread that runs it has
+/// no registers to spare.
+struct Feeder {
+  Segment rest;
+  bool done;
+
+  __device__ void feed(const Params& p, Page& to, Barrier& full) {
+    const Attention& op = p.split.op;
+    const bool starts_segment = rest.pages.size() <= 0;
+    if (starts_segment && !done) done = !rest.advance(p.split, static_cast<int>(blockIdx.y));
+    if (done) return;
+    const int row = starts_segment ? rest.request * op.query_rows() + static_cast<int>(blockIdx.x) * kQueryTile
+                                   : op.sequences.pages[rest.pages.begin++] * kPageSize;
+    full.arrive_expecting(sizeof(Page));
+    copy_box(&to, starts_segment ? p.queries : p.keys, {0, row, 0}, full, l2_policy(gridDim.x == 1));
+  }
+};
+
+struct Shared {
+  Page pages[kStages];
+  Strip last_queries[kSteps - kStepsInRegisters];
+  /// Per query: what the output is multiplied by before this page is added.
+  float decays[kStages][kQueryTile];
+  Barrier full[kStages];
+  Barrier scored[kStages];
+  Barrier empty[kStages];
+  Feeder feeder;
+};
+
+/// The first of this lane's two rows of the tile.
+__device__ int tile_row() { return warp() % 4 * 16 + quad(); }
+__device__ int query_of(int row) { return static_cast<int>(blockIdx.x) * kQueryTile + tile_row() + 8 * row; }
+
+using Queries = uint4[kStepsInRegisters];
+using Scores = float[kPageSize / 2];
+
+__device__ void load_queries(Page& page, Queries& queries, Shared& shared) {
+  const int row = warp() * 16 + lane() % 16;
+  const int half = lane() / 16;
+#pragma unroll
+  for (int step = kStepsInRegisters; step < kSteps; ++step) {
+    shared.last_queries[step - kStepsInRegisters].halves[half][row] = page.at(row, 2 * step + half);
+  }
+#pragma unroll
+  for (int step = 0; step < kStepsInRegisters; ++step) {
+    queries[step] = load_tiles(&page.slabs[step / kStepsPerSlab].at(row, 2 * (step % kStepsPerSlab) + half));
+  }
+  fence_for_async_readers();
+  sync_team(kWarpgroupSize);
+}
+
+__device__ void score_page(const Queries& queries, const Shared& shared, const Page& page, Scores& scores) {
+  const auto last_queries = Operand::of_strips(shared.last_queries);
+  const auto keys = Operand::of_slabs(&page);
+  run_wgmmas(scores, [&] {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const uint64_t key_step = keys.at(step_offset(step));
+      if (step < kStepsInRegisters) {
+        wgmma(scores, queries[step], key_step);
+      } else {
+        wgmma(scores, last_queries.at((step - kStepsInRegisters) * sizeof(Strip)), key_step);
+      }
+    }
+  });
+}
+
+/// A weight of zero does not cancel a NaN, so the values past a request's end must go.
+__device__ void clear_values_from(Page& page, int first_row) {
+  constexpr int kVectorsPerRow = kMaxGpuLatentWidth / kVectorWidth;
+#pragma unroll 1
+  for (auto i = static_cast<int>(first_row * kVectorsPerRow + threadIdx.x); i < kPageSize * kVectorsPerRow;
+       i += kWarpgroupSize) {
+    page.at(i / kVectorsPerRow, i % kVectorsPerRow) = {};
+  }
+}
+
+__device__ void store_weights(const Scores& weights, int row, Slab& slab) {
+#pragma unroll
+  for (int j = 0; j < kPageSize / 8; ++j) {
+    reinterpret_cast<uint32_t*>(&slab.at(tile_row() + 8 * row, j))[quad_lane()] =
+        pack_pair(weights[4 * j + 2 * row], weights[4 * j + 2 * row + 1]);
+  }
+}
+
+__device__ void score_segment(const SplitAttention& split, const Segment& segment, Shared& shared, RingCursor& ring) {
+  const Attention& op = split.op;
+  // The request's keys from the current page on.
+  int keys = op.sequences.lengths[segment.request] -
+             (segment.pages.begin - op.sequences.page_starts[segment.request]) * kPageSize;
+  Queries queries;
+  shared.full[ring.stage].wait(ring.parity);
+  load_queries(shared.pages[ring.stage], queries, shared);
+  shared.scored[ring.stage].arrive();
+  ring.advance(kStages);
+
+  OnlineSoftmax softmax(op.scale);
+  for (int left = segment.pages.size(); left > 0; --left, keys -= kPageSize, ring.advance(kStages)) {
+    Page& page = shared.pages[ring.stage];
+    Scores scores{};
+    shared.full[ring.stage].wait(ring.parity);
+    score_page(queries, shared, page, scores);
+    sync_team(kWarpgroupSize);  // no warp still reads the keys that are about to be overwritten
+
+    if (keys - op.block_rows < kPageSize) {
+      OnlineSoftmax::mask(scores, 0, op.visible_keys(keys, query_of(0)));
+      OnlineSoftmax::mask(scores, 1, op.visible_keys(keys, query_of(1)));
+      clear_values_from(page, keys);
+    }
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float decay = softmax.absorb(scores, row);
+      if (left == 1) {
+        // With the division folded into the last page, the summers end up with the average itself.
+        const int part_row = segment.part_row(split, static_cast<int>(blockIdx.y));
+        const bool noted = part_row >= 0 && query_of(row) < op.query_rows();
+        const float factor = softmax.finish(row, noted ? split.log_sums + part_row + query_of(row) : nullptr);
+        decay *= factor;
+        scale_row(scores, row, factor);
+      }
+      if (quad_lane() == 0) shared.decays[ring.stage][tile_row() + 8 * row] = decay;
+      store_weights(scores, row, page.weights());
+    }
+    fence_for_async_readers();
+    shared.scored[ring.stage].arrive();
+  }
+}
+
+/// Hands a stage back. One thread waits for the other warps to do so, and refills it.
+__device__ void release(const Params& p, Shared& shared, RingCursor& ring) {
+  __syncwarp();
+  if (lane() == 0) shared.empty[ring.stage].arrive();
+  if (threadIdx.x == kThreads - kWarpSize) {
+    shared.empty[ring.stage].wait(ring.parity);
+    shared.feeder.feed(p, shared.pages[ring.stage], shared.full[ring.stage]);
+  }
+  __syncwarp();
+  ring.advance(kStages);
+}
+
+__device__ void sum_segment(const Params& p, const Segment& segment, Shared& shared, RingCursor& ring) {
+  const auto half = static_cast<int>(threadIdx.x / kWarpgroupSize) - 1;
+  shared.scored[ring.stage].wait(ring.parity);  // the queries
+  release(p, shared, ring);
+
+  HalfOutput output{};
+  for (int left = segment.pages.size(); left > 0; --left) {
+    Page& page = shared.pages[ring.stage];
+    const auto weights = Operand::of_slabs(&page.weights());
+    const auto values = Operand::of_slabs(&page.slabs[half * kHalfLatent / kSlabColumns]);
+    shared.full[ring.stage].wait(ring.parity);
+    shared.scored[ring.stage].wait(ring.parity);
+    shrink(output, shared.decays[ring.stage][tile_row()], shared.decays[ring.stage][tile_row() + 8]);
+    run_wgmmas(output, [&] {
+#pragma unroll
+      for (int step = 0; step < kPageSize / kWgmmaDepth; ++step) {
+        wgmma<true>(output, weights.at(step_offset(step)), values.at(step * kWgmmaDepth * kSlabRowBytes));
+      }
+    });
+    release(p, shared, ring);
+  }
+
+  Bf16* out = segment.destination(p.split, static_cast<int>(blockIdx.y)) + half * kHalfLatent;
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const bool real = query_of(row) < p.split.op.query_rows();
+    store_row(output, row, out + query_of(row) * kMaxGpuLatentWidth, real ? kHalfLatent : 0);
+  }
+}
+
+__global__ __launch_bounds__(kThreads, 1) void attention_kernel(const __grid_constant__ Params p) {
+  extern __shared__ Slab memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  if (threadIdx.x == 0) {
+    prefetch_map(p.queries);
+    prefetch_map(p.keys);
+    for (int stage = 0; stage < kStages; ++stage) {
+      shared.full[stage].init(1);
+      shared.scored[stage].init(kWarpgroupSize);
+      shared.empty[stage].init(2 * kWarpgroupSize / kWarpSize);
+    }
+    shared.feeder = {};
+    fence_for_async_readers();
+  }
+  wait_for_predecessor();
+  let_successor_start();
+  if (threadIdx.x == 0) {
+    for (int stage = 0; stage < kStages; ++stage) shared.feeder.feed(p, shared.pages[stage], shared.full[stage]);
+  }
+  __syncthreads();
+
+  const auto worker = static_cast<int>(blockIdx.y);
+  RingCursor ring;
+  if (threadIdx.x < kWarpgroupSize) {
+    claim_registers<kScorerRegisters>();
+    for (Segment segment; segment.advance(p.split, worker);) score_segment(p.split, segment, shared, ring);
+  } else {
+    release_registers<kSummerRegisters>();
+    for (Segment segment; segment.advance(p.split, worker);) sum_segment(p, segment, shared, ring);
+  }
+}
+
+}  // namespace
+
+void attention(const Stream& stream, const SplitAttention& split) {
+  const Attention& op = split.op;
+  const Params params{
+      .queries = map_whole_rows({op.queries, op.sequences.count * op.query_rows(), kMaxGpuCacheRowWidth}),
+      .keys = map_whole_rows({op.cache.data, op.cache.slots, kMaxGpuCacheRowWidth}),
+      .split = split};
+  launch(stream, attention_kernel, {dim3(split.query_tiles(), split.workers), kThreads, sizeof(Shared)}, params);
+}
+
+}  // namespace dspark::cuda::hopper

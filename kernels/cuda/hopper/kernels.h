@@ -1,0 +1,23 @@
+#pragma once
+
+// The launchers of the kernels that need Hopper's wgmma and TMA. Each is defined in the .cu file of its name.
+
+#include "kernels/cuda/split_attention.h"
+#include "kernels/cuda/stream.h"
+#include "kernels/linear.h"
+#include "kernels/markov_step.h"
+
+namespace dspark::cuda::hopper {
+
+inline constexpr int kMaxLinearRows = 512;
+/// With `gated`, the weight's two halves give one output, as in GatedLinear.
+void linear(const Stream& stream, const Linear& op, bool gated);
+
+/// Only for cache rows of 512 + 64.
+void attention(const Stream& stream, const SplitAttention& split);
+
+/// Only for this Markov rank.
+inline constexpr int kMarkovRank = 256;
+void markov_step(const Stream& stream, const MarkovStep& op);
+
+}  // namespace dspark::cuda::hopper

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "kernels/cuda/stream.h"
+#include "kernels/linear.h"
+
+namespace dspark::cuda::hopper {
+
+/// The weight rows that a block takes: one slab for each of two warpgroups.
+inline constexpr int kTileRows = 128;
+inline constexpr int kMaxStages = 12;
+inline constexpr int kMaxSplits = 8;
+/// A token's row of a finished tile, in floats. The four extra spread a column over the banks.
+inline constexpr int kSumStride = kTileRows + 4;
+/// The barriers come first, and slabs must start on a multiple of this.
+inline constexpr int kBarrierBytes = 1024;
+
+/// How one product is spread over blocks.
+struct LinearTiling {
+  /// The tokens that a block takes.
+  int tokens = 0;
+  int token_tiles = 0;
+  /// Per group.
+  int row_tiles = 0;
+  /// The slabs along the inputs, and the blocks of a cluster that share them.
+  int steps = 0;
+  int splits = 1;
+  int stages = 0;
+  int shared_bytes = 0;
+};
+
+LinearTiling choose_tiling(const Stream& stream, const Linear& op, bool gated);
+
+}  // namespace dspark::cuda::hopper

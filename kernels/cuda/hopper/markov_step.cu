@@ -1,0 +1,200 @@
+// The Markov step on Hopper. The requests' embeddings stay in registers, on wgmma's 64-row side, while the projection
+// streams past: a thread sees many tokens of only two requests, so its argmax is two running pairs, at any batch size.
+// The sums start from the base logits. Every step reads the same matrix, which L2 cannot hold. So a fixed share of it
+// is kept there, spread evenly, so that memory stays busy with the rest.
+
+#include <algorithm>
+
+#include "kernels/cuda/block_sum.cuh"
+#include "kernels/cuda/hopper/kernels.h"
+#include "kernels/cuda/hopper/tma.cuh"
+#include "kernels/cuda/hopper/wgmma.cuh"
+
+namespace dspark::cuda::hopper {
+namespace {
+
+constexpr int kThreads = kWarpgroupSize + kWarpSize;
+/// Few enough that the next step's block fits beside this one, and fetches while this one ends.
+constexpr int kStages = 3;
+constexpr int kTileTokens = kSlabRows;
+constexpr int kTileRequests = kSlabRows;
+constexpr int kSteps = kMarkovRank / kWgmmaDepth;
+
+struct Params {
+  CUtensorMap projection;
+  MarkovStep op;
+  /// The share of the tiles that L2 should keep.
+  float kept;
+  int mode;
+};
+
+struct Shared {
+  Slab tiles[kStages][kMarkovRank / kSlabColumns];
+  Barrier full[kStages];
+  Barrier empty[kStages];
+};
+
+using Sums = float[kTileTokens / 2];
+
+/// The first of the block's tiles, and the distance to each next one, in tokens.
+__device__ int first_column() { return static_cast<int>(blockIdx.x) * kTileTokens; }
+__device__ int column_step() { return static_cast<int>(gridDim.x) * kTileTokens; }
+
+__device__ void produce(const Params& p, Shared& shared) {
+  RingCursor ring{.parity = 1};  // the first lap finds the stages empty
+  float credit = static_cast<float>(blockIdx.x % 8) / 8;
+  for (int col = first_column(); col < p.op.vocabulary.size(); col += column_step(), ring.advance(kStages)) {
+    credit += p.kept;
+    const bool keep = credit >= 1;
+    credit -= keep ? 1 : 0;
+    shared.empty[ring.stage].wait(ring.parity);
+    shared.full[ring.stage].arrive_expecting(sizeof shared.tiles[0]);
+    uint64_t policy = l2_policy(!keep);
+    if (keep && p.mode == 1) asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
+    copy_box(shared.tiles[ring.stage], p.projection, {0, col, 0}, shared.full[ring.stage], policy);
+  }
+}
+
+/// One of the two requests of a thread, which has two neighbouring tokens of every eight.
+class Contest {
+ public:
+  __device__ Contest(const MarkovStep& op, int row)
+      : op_(op), row_(row), request_(static_cast<int>(blockIdx.y) * kTileRequests + 16 * warp() + quad() + 8 * row) {
+    if (is_real()) sampler_ = op.samplers[request_];
+  }
+
+  /// From this lane's first pair of values on.
+  __device__ const uint32_t* embedding() const {
+    const int32_t token = is_real() ? token_of(op_.previous[request_]) : 0;
+    return reinterpret_cast<const uint32_t*>(op_.embedding.row(token)) + quad_lane();
+  }
+
+  __device__ void start_loading_base(int first) {
+#pragma unroll
+    for (int j = 0; j < kTileTokens / 8; ++j) {
+      const int col = column(first, 2 * j);
+      base_[j] =
+          is_real() && col < op_.base.cols ? *reinterpret_cast<const uint32_t*>(op_.base.row(request_) + col) : 0;
+    }
+  }
+
+  __device__ void start_from_base(Sums& sums) const {
+#pragma unroll
+    for (int j = 0; j < kTileTokens / 8; ++j) {
+      const float2 base = unpack_pair(base_[j]);
+      sums[value_index(row_, 2 * j)] = base.x;
+      sums[value_index(row_, 2 * j + 1)] = base.y;
+    }
+  }
+
+  __device__ void consider(int first, const Sums& sums) {
+    if (!is_real()) return;
+    const bool plain = sampler_.temperature == 0 && !op_.logits && first + kTileTokens <= op_.vocabulary.size();
+    if (plain) {
+      float top = op_.scale * sums[value_index(row_, 0)];
+      int place = 0;
+#pragma unroll
+      for (int i = 1; i < kTileTokens / 4; ++i) {
+        const float logit = op_.scale * sums[value_index(row_, i)];
+        place = logit > top ? i : place;
+        top = logit > top ? logit : top;
+      }
+      best_ = max(best_, make_candidate(top, op_.vocabulary.begin + column(first, place)));
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kTileTokens / 4; ++i) {
+      best_ = max(best_, candidate(op_, sampler_, request_, column(first, i), sums[value_index(row_, i)]));
+    }
+  }
+
+  __device__ void publish() {
+    best_ = max(best_, __shfl_xor_sync(kWholeWarp, best_, 1));
+    best_ = max(best_, __shfl_xor_sync(kWholeWarp, best_, 2));
+    if (is_real() && quad_lane() == 0) atomicMax(reinterpret_cast<unsigned long long*>(op_.best + request_), best_);
+  }
+
+ private:
+  __device__ bool is_real() const { return request_ < op_.base.rows; }
+  __device__ static int column(int first, int i) { return first + 8 * (i / 2) + 2 * quad_lane() + i % 2; }
+
+  __device__ __noinline__ static Candidate candidate(const MarkovStep& op, Sampler sampler, int request, int col,
+                                                     float sum) {
+    return col < op.vocabulary.size() ? op.candidate(sampler, request, col, sum) : 0;
+  }
+
+  const MarkovStep& op_;
+  int row_;
+  int request_;
+  Sampler sampler_;
+  uint32_t base_[kTileTokens / 8];
+  Candidate best_ = 0;
+};
+
+__device__ void consume(const MarkovStep& op, Shared& shared) {
+  wait_for_predecessor();
+  Contest first(op, 0);
+  Contest second(op, 1);
+  first.start_loading_base(first_column());
+  second.start_loading_base(first_column());
+  uint4 embeddings[kSteps];
+  const uint32_t* a = first.embedding();
+  const uint32_t* b = second.embedding();
+#pragma unroll
+  for (int step = 0; step < kSteps; ++step)
+    embeddings[step] = {a[8 * step], b[8 * step], a[8 * step + 4], b[8 * step + 4]};
+
+  RingCursor ring;
+  for (int col = first_column(); col < op.vocabulary.size(); col += column_step(), ring.advance(kStages)) {
+    if (col + kStages * column_step() >= op.vocabulary.size()) let_successor_start();
+    Sums sums;
+    first.start_from_base(sums);
+    second.start_from_base(sums);
+    first.start_loading_base(col + column_step());
+    second.start_loading_base(col + column_step());
+    const auto tile = Operand::of_slabs(shared.tiles[ring.stage]);
+    shared.full[ring.stage].wait(ring.parity);
+    run_wgmmas(sums, [&] {
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) wgmma(sums, embeddings[step], tile.at(step_offset(step)));
+    });
+    if (lane() == 0) shared.empty[ring.stage].arrive();
+    first.consider(col, sums);
+    second.consider(col, sums);
+    __syncwarp();
+  }
+  first.publish();
+  second.publish();
+}
+
+__global__ __launch_bounds__(kThreads, 2) void markov_step_kernel(const __grid_constant__ Params p) {
+  extern __shared__ Slab memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  if (threadIdx.x < kStages) {
+    prefetch_map(p.projection);
+    shared.full[threadIdx.x].init(1);
+    shared.empty[threadIdx.x].init(kWarpgroupSize / kWarpSize);
+    fence_for_async_readers();
+  }
+  __syncthreads();
+  if (threadIdx.x < kWarpgroupSize) {
+    consume(p.op, shared);
+  } else if (threadIdx.x == kWarpgroupSize) {
+    produce(p, shared);
+  }
+}
+
+}  // namespace
+
+void markov_step(const Stream& stream, const MarkovStep& op) {
+  // L2's two halves each hold a copy of what is read from both sides.
+  const float kept_bytes = tune("T_KEEP", 24) * 1e6F;
+  const int tiles = std::max(1, ceil_div(op.vocabulary.size(), kTileTokens));
+  const int blocks = ceil_div(tiles, ceil_div(tiles, stream.sm_count));
+  const Params params{map_whole_rows(op.projection), op,
+                      std::min(1.0F, kept_bytes / static_cast<float>(op.projection.bytes())), tune("T_LAST", 0)};
+  launch(stream, markov_step_kernel, {dim3(blocks, ceil_div(op.base.rows, kTileRequests)), kThreads, sizeof(Shared)},
+         params);
+}
+
+}  // namespace dspark::cuda::hopper

@@ -1,0 +1,50 @@
+#include "kernels/cuda/hopper/tensor_map.h"
+
+#include <cudaTypedefs.h>
+
+#include <array>
+
+#include "base/error.h"
+#include "kernels/cuda/check.h"
+#include "kernels/cuda/tune.h"
+
+namespace dspark::cuda::hopper {
+namespace {
+
+/// Looked up, not linked, so that the program starts on machines with no driver.
+PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
+  void* function = nullptr;
+  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
+        "find the driver's TMA support");
+  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+}
+
+}  // namespace
+
+CUtensorMap make_tensor_map(const MatrixStack& stack, int rows, int matrices) {
+  static const auto encode = find_encoder();
+  const Matrix<const Bf16>& first = stack.first;
+  const std::array sizes{static_cast<cuuint64_t>(first.cols), static_cast<cuuint64_t>(first.rows),
+                         static_cast<cuuint64_t>(stack.count)};
+  const std::array strides{first.stride * sizeof(Bf16), (stack.count > 1 ? stack.stride : first.stride) * sizeof(Bf16)};
+  const std::array box{cuuint32_t{kSlabColumns}, static_cast<cuuint32_t>(rows), static_cast<cuuint32_t>(matrices)};
+  const std::array<cuuint32_t, 3> steps{1, 1, 1};
+
+  CUtensorMap map;
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, sizes.size(), const_cast<Bf16*>(first.data), sizes.data(),
+             strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             static_cast<CUtensorMapL2promotion>(tune("T_PROMO", CU_TENSOR_MAP_L2_PROMOTION_L2_256B)),
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS) {
+    fail("CUDA failed to describe a {} x {} matrix to TMA: error {}", first.rows, first.cols, static_cast<int>(status));
+  }
+  return map;
+}
+
+CUtensorMap map_whole_rows(Matrix<const Bf16> matrix) {
+  const int slabs = matrix.cols / kSlabColumns;
+  return make_tensor_map({matrix.columns({0, kSlabColumns}), slabs, kSlabColumns}, kSlabRows, slabs);
+}
+
+}  // namespace dspark::cuda::hopper

@@ -1,0 +1,133 @@
+#pragma once
+
+// Hopper's warpgroup products: four warps multiply 64 rows by 16 columns with an operand in shared memory. The sums lie
+// in each warp as those of several mma's side by side.
+
+#include "kernels/cuda/hopper/tensor_map.h"
+#include "kernels/cuda/ptx.cuh"
+
+namespace dspark::cuda::hopper {
+
+inline constexpr int kWarpgroupSize = 128;
+
+inline constexpr int kWgmmaDepth = 16;
+
+/// 64 rows as TMA delivers them. Within each 8 rows, vector v of row r lies in place v ^ r.
+struct alignas(1024) Slab {
+  Vector rows[kSlabRows][kSlabColumns / kVectorWidth];
+
+  __device__ Vector& at(int row, int vector) { return rows[row][vector ^ (row % 8)]; }
+};
+
+/// Where columns 16 `step` onwards lie in consecutive slabs, in bytes.
+__device__ constexpr int step_offset(int step) {
+  constexpr int kStepsPerSlab = kSlabColumns / kWgmmaDepth;
+  return step / kStepsPerSlab * int{sizeof(Slab)} + step % kStepsPerSlab * kWgmmaDepth * int{sizeof(Bf16)};
+}
+
+/// 64 rows of 16 columns, not swizzled: the first 8 columns of every row, then the others.
+struct Strip {
+  Vector halves[2][kSlabRows];
+};
+
+/// Tells wgmma where an operand lies.
+class Operand {
+ public:
+  /// A transposed operand that is wider than a slab continues in the next.
+  __device__ static Operand of_slabs(const void* first) {
+    constexpr uint32_t kSwizzle128 = 1U << 30;
+    return {first, sizeof(Slab), 8 * kSlabRowBytes, kSwizzle128};
+  }
+  __device__ static Operand of_strips(const Strip* first) { return {first, sizeof(Strip) / 2, 8 * sizeof(Vector), 0}; }
+
+  /// The same operand, `bytes` further on.
+  __device__ uint64_t at(int bytes) const { return uint64_t{high_} << 32 | (low_ + (bytes >> 4)); }
+
+ private:
+  __device__ Operand(const void* start, uint32_t column_stride, uint32_t eight_row_stride, uint32_t swizzle)
+      : low_(column_stride >> 4 << 16 | (shared_address(start) & 0x3FFFF) >> 4),
+        high_(swizzle | eight_row_stride >> 4) {}
+
+  uint32_t low_;
+  uint32_t high_;
+};
+
+/// Keeps the compiler from moving its own uses of the sums across a product that is under way.
+template <int kCount>
+__device__ void pin(float (&sums)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+/// Runs the wgmma's that `issue` makes on `sums`, and waits for them.
+template <int kCount, class Issue>
+__device__ void run_wgmmas(float (&sums)[kCount], Issue issue) {
+  pin(sums);
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  issue();
+  asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
+  pin(sums);
+}
+
+/// Moves registers between the warpgroups of a block.
+template <int kCount>
+__device__ void release_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+template <int kCount>
+__device__ void claim_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+// PTX wants every register spelt out. The sums are the first operands, so each list extends a shorter one.
+// clang-format off
+#define DSPARK_NAMES_4 "%0, %1, %2, %3"
+#define DSPARK_NAMES_8 DSPARK_NAMES_4 ", %4, %5, %6, %7"
+#define DSPARK_NAMES_16 DSPARK_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define DSPARK_NAMES_32 DSPARK_NAMES_16 \
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define DSPARK_NAMES_48 DSPARK_NAMES_32 \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define DSPARK_NAMES_64 DSPARK_NAMES_48 \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define DSPARK_NAMES_80 DSPARK_NAMES_64 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define DSPARK_NAMES_96 DSPARK_NAMES_80 \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define DSPARK_NAMES_112 DSPARK_NAMES_96 \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define DSPARK_NAMES_128 DSPARK_NAMES_112 \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define DSPARK_SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
+#define DSPARK_SUMS_8(i) DSPARK_SUMS_4(i), DSPARK_SUMS_4((i) + 4)
+#define DSPARK_SUMS_16(i) DSPARK_SUMS_8(i), DSPARK_SUMS_8((i) + 8)
+#define DSPARK_SUMS_32(i) DSPARK_SUMS_16(i), DSPARK_SUMS_16((i) + 16)
+#define DSPARK_SUMS_64(i) DSPARK_SUMS_32(i), DSPARK_SUMS_32((i) + 32)
+#define DSPARK_SUMS_112(i) DSPARK_SUMS_64(i), DSPARK_SUMS_32((i) + 64), DSPARK_SUMS_16((i) + 96)
+#define DSPARK_SUMS_128(i) DSPARK_SUMS_64(i), DSPARK_SUMS_64((i) + 64)
+
+/// sums[64 x n] += a b^T, or with `kTransposed`, a b. Both operands are in shared memory.
+#define DSPARK_DEFINE_WGMMA(n, count, inputs)                                                                    \
+  template <bool kTransposed = false>                                                                            \
+  __device__ void wgmma(float (&sums)[count], uint64_t a, uint64_t b) {                                          \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" DSPARK_NAMES_##count "}, " inputs  \
+                 : DSPARK_SUMS_##count(0) : "l"(a), "l"(b), "n"(kTransposed ? 1 : 0));                           \
+  }
+DSPARK_DEFINE_WGMMA(8, 4, "%4, %5, 1, 1, 1, 0, %6;")
+DSPARK_DEFINE_WGMMA(16, 8, "%8, %9, 1, 1, 1, 0, %10;")
+DSPARK_DEFINE_WGMMA(32, 16, "%16, %17, 1, 1, 1, 0, %18;")
+DSPARK_DEFINE_WGMMA(64, 32, "%32, %33, 1, 1, 1, 0, %34;")
+DSPARK_DEFINE_WGMMA(128, 64, "%64, %65, 1, 1, 1, 0, %66;")
+DSPARK_DEFINE_WGMMA(224, 112, "%112, %113, 1, 1, 1, 0, %114;")
+DSPARK_DEFINE_WGMMA(256, 128, "%128, %129, 1, 1, 1, 0, %130;")
+// clang-format on
+
+/// sums[64 x 64] += a b^T, with `a` in registers as for an mma.
+__device__ inline void wgmma(float (&sums)[32], uint4 a, uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" DSPARK_NAMES_32
+               "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 0;"
+               : DSPARK_SUMS_32(0)
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+}
+
+}  // namespace dspark::cuda::hopper

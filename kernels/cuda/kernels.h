@@ -1,0 +1,29 @@
+#pragma once
+
+// The launchers of the portable kernels. Each is defined in the .cu file of its name.
+
+#include "kernels/cuda/split_attention.h"
+#include "kernels/cuda/stream.h"
+#include "kernels/operations.h"
+#include "kernels/random.h"
+
+namespace dspark::cuda {
+
+inline constexpr int kMaxFewRows = 16;
+/// With `gated`, the weight's two halves give one output, as in GatedLinear.
+void few_rows_linear(const Stream& stream, const Linear& op, bool gated);
+/// out = silu(first half of a row) * its second half.
+void gate(const Stream& stream, Matrix<const Bf16> gate_up, Matrix<Bf16> out);
+
+void add_norm(const Stream& stream, const AddNorm& op);
+void embed(const Stream& stream, const Embed& op);
+void rotate_and_cache(const Stream& stream, const RotateAndCache& op);
+void attention(const Stream& stream, const SplitAttention& split);
+void merge_attention(const Stream& stream, const SplitAttention& split);
+void markov_step(const Stream& stream, const MarkovStep& op);
+void emit_drafts(const Stream& stream, const EmitDrafts& op);
+void fetch(const Stream& stream, void* to, const void* from, const int32_t* size);
+void fill_noise(const Stream& stream, const FillNoise& op);
+void scan(const Stream& stream, Matrix<const Bf16> matrix);
+
+}  // namespace dspark::cuda

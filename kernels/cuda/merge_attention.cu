@@ -1,0 +1,83 @@
+// Merges the parts of requests whose keys were split. A few neighbouring lanes share one output vector and take the
+// parts in turn, so that even a hundred parts cost only a few trips to memory.
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/cuda/block_sum.cuh"
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/ptx.cuh"
+
+namespace dspark::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kPartsAtOnce = 4;
+
+/// A weighted sum whose weights are 2^(log weight - top).
+struct Mixture {
+  float top = -INFINITY;
+  float weight = 0;
+  Floats sum{};
+
+  __device__ void add(const Mixture& other) {
+    const float new_top = fmaxf(top, other.top);
+    const float shift = new_top == -INFINITY ? 0 : new_top;
+    const float mine = fast_exp2(top - shift);
+    const float theirs = fast_exp2(other.top - shift);
+    *this = {new_top, weight * mine + other.weight * theirs, sum * mine + other.sum * theirs};
+  }
+
+  __device__ Mixture of_lane(int distance) const {
+    const auto fetch = [&](float value, float /*same*/ = 0) { return __shfl_xor_sync(kWholeWarp, value, distance); };
+    return {fetch(top), fetch(weight), sum.with(sum, fetch)};
+  }
+};
+
+__global__ __launch_bounds__(kThreads) void merge_attention_kernel(const SplitAttention split, int team_size) {
+  begin_short_kernel();
+  const Attention& op = split.op;
+  const auto request = static_cast<int>(blockIdx.y);
+  const Range pages = split.pages_of_request(request);
+  const int pages_each = split.pages_per_worker();
+  const Range workers = pages.size() == 0 ? Range{} : Range{pages.begin / pages_each, (pages.end - 1) / pages_each + 1};
+  if (workers.size() == 1) return;
+
+  const int width = op.cache.latent_width;
+  const auto thread = static_cast<int>(blockIdx.x * kThreads + threadIdx.x);
+  const int offset = thread / team_size * kVectorWidth;  // within [query_rows, latent]
+  const bool real = offset < op.query_rows() * width;
+  Mixture total;
+  for (int first = workers.begin + thread % team_size; real && first < workers.end; first += kPartsAtOnce * team_size) {
+    float log_sums[kPartsAtOnce];
+    Vector parts[kPartsAtOnce];
+#pragma unroll
+    for (int i = 0; i < kPartsAtOnce; ++i) {
+      const int worker = first + i * team_size;
+      const int row = SplitAttention::part_index(worker, pages_each, pages.begin) * op.query_rows();
+      log_sums[i] = worker < workers.end ? split.log_sums[row + offset / width] : -INFINITY;
+      parts[i] = worker < workers.end ? load_vector(split.parts + row * width + offset) : Vector{};
+    }
+#pragma unroll
+    for (int i = 0; i < kPartsAtOnce; ++i) total.add({log_sums[i], 1, Floats::of(parts[i])});
+  }
+  for (int distance = 1; distance < team_size; distance *= 2) total.add(total.of_lane(distance));
+
+  if (real && thread % team_size == 0) {
+    store_vector(op.out + int64_t{request} * op.query_rows() * width + offset,
+                 (total.sum * (total.weight == 0 ? 0 : 1 / total.weight)).rounded());
+  }
+}
+
+}  // namespace
+
+void merge_attention(const Stream& stream, const SplitAttention& split) {
+  const Attention& op = split.op;
+  const auto usual_parts = static_cast<unsigned>(split.workers / op.sequences.count);
+  const auto team_size = static_cast<int>(std::clamp(std::bit_floor(usual_parts / kPartsAtOnce), 1U, 16U));
+  const int threads = op.query_rows() * op.cache.latent_width / kVectorWidth * team_size;
+  launch(stream, merge_attention_kernel, {dim3(ceil_div(threads, kThreads), op.sequences.count), kThreads}, split,
+         team_size);
+}
+
+}  // namespace dspark::cuda

@@ -1,0 +1,36 @@
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/ptx.cuh"
+
+namespace dspark::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kVectorsPerThread = 8;
+
+/// Somewhere for the result to go, or the loads would be optimised away.
+__device__ uint32_t sink;
+
+__global__ void scan_kernel(const Bf16* data, int64_t vectors) {
+  wait_for_predecessor();
+  Vector loaded[kVectorsPerThread];
+#pragma unroll
+  for (int i = 0; i < kVectorsPerThread; ++i) {
+    const int64_t index = (int64_t{blockIdx.x} * kVectorsPerThread + i) * kThreads + threadIdx.x;
+    loaded[i] = load_streaming(data + min(index, vectors - 1) * kVectorWidth);
+  }
+  uint32_t digest = 0;
+#pragma unroll
+  for (const Vector& v : loaded) digest |= v.x | v.y | v.z | v.w;
+  if (digest == 1) sink = digest;
+}
+
+}  // namespace
+
+void scan(const Stream& stream, Matrix<const Bf16> matrix) {
+  const int64_t vectors = matrix.bytes() / static_cast<int64_t>(sizeof(Vector));
+  const auto blocks = static_cast<unsigned>(ceil_div(vectors, kThreads * kVectorsPerThread));
+  launch(stream, scan_kernel, {.blocks = dim3(blocks), .threads = kThreads, .needs_l1 = true}, matrix.data, vectors);
+}
+
+}  // namespace dspark::cuda

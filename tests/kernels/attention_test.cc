@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "tests/kernels/kernel_test.h"
+
+namespace dspark::test {
+namespace {
+
+/// Weights and partial outputs are rounded to bf16 on the GPU: each costs up to 2^-8 of a value, and values reach 4.
+constexpr double kRoundingSlack = 0x1p-6;
+
+struct Case {
+  std::vector<int32_t> lengths;
+  int heads = 8;
+  int block_rows = 7;
+  int latent = 512;
+  int rope = 64;
+  bool causal = false;
+};
+
+class AttentionOp : public KernelTest {
+ protected:
+  /// Requests get their pages in a shuffled order, and every cache row that is not theirs holds NaN.
+  void check(const Case& c) {
+    const int width = c.latent + c.rope;
+    const int query_rows = c.block_rows * c.heads;
+    const auto requests = static_cast<int>(c.lengths.size());
+    std::vector<int32_t> starts{0};
+    for (const int length : c.lengths) starts.push_back(starts.back() + ceil_div(length, kPageSize));
+    std::vector<int32_t> pages(starts.back() + 1);
+    std::iota(pages.begin(), pages.end(), 0);
+    std::ranges::shuffle(pages, std::mt19937(1));
+
+    // Scores this spread give a few keys most of the weight, so that a lost or misplaced one shows.
+    const double scale = 3 / std::sqrt(width);
+    const Grid queries = Grid::noise(requests * query_rows, width, 0);
+    Grid cache(static_cast<int>(pages.size()) * kPageSize, width, NAN);
+    Grid expected(queries.rows, c.latent);
+    for (int r = 0; r < requests; ++r) {
+      const Grid keys = Grid::noise(c.lengths[r], width, r + 1);
+      for (int t = 0; t < keys.rows; ++t) {
+        std::ranges::copy(keys.row(t), &cache.at(pages[starts[r] + t / kPageSize] * kPageSize + t % kPageSize, 0));
+      }
+      for (int q = 0; q < query_rows && keys.rows > 0; ++q) {
+        const int visible = c.causal ? keys.rows - c.block_rows + 1 + q / c.heads : keys.rows;
+        attend(queries.row(r * query_rows + q), keys, visible, scale,
+               {&expected.at(r * query_rows + q, 0), size_t(c.latent)});
+      }
+    }
+
+    const Matrix<Bf16> out = bench().poisoned(expected.rows, expected.cols);
+    device().run(Attention{.queries = bench().upload(queries).data,
+                           .block_rows = c.block_rows,
+                           .heads = c.heads,
+                           .cache = {bench().upload(cache).data, 1, cache.rows, c.latent, c.rope},
+                           .sequences = {requests, bench().upload(c.lengths).data, bench().upload(starts).data,
+                                         bench().upload(pages).data},
+                           .scale = static_cast<float>(scale),
+                           .causal = c.causal,
+                           .out = out.data});
+    EXPECT_TRUE(matches(bench().download(out), expected, kRoundingSlack));
+  }
+
+  static void attend(std::span<const double> query, const Grid& keys, int visible, double scale,
+                     std::span<double> out) {
+    double total = 0;
+    for (int t = 0; t < visible; ++t) {
+      const double weight = std::exp(scale * dot(query, keys.row(t)));
+      total += weight;
+      for (size_t i = 0; i < out.size(); ++i) out[i] += weight * keys.row(t)[i];
+    }
+    for (double& value : out) value /= total;
+  }
+};
+
+TEST_P(AttentionOp, TakesOneShortRequest) { check({.lengths = {7}}); }
+
+TEST_P(AttentionOp, TakesLengthsAroundPageEdges) {
+  check({.lengths = {31, 32, 33, 63, 64, 65, 127, 128, 129}, .heads = 3});
+}
+
+TEST_P(AttentionOp, SplitsOneLongRequest) { check({.lengths = {20'000}, .heads = 1}); }
+
+TEST_P(AttentionOp, BalancesUnevenRequestsAndZeroesPadding) {
+  check({.lengths = {70, 2500, 0, 9, 700, 200, 0}, .heads = 64});
+}
+
+TEST_P(AttentionOp, HidesLaterRowsOfACausalBlock) {
+  check({.lengths = {7, 64, 65, 66, 70, 71, 130}, .heads = 11, .causal = true});
+  check({.lengths = {16, 70}, .heads = 2, .block_rows = 16, .latent = 40, .rope = 16, .causal = true});
+}
+
+TEST_P(AttentionOp, TakesOtherRowWidths) {
+  check({.lengths = {18, 300, 0}, .heads = 6, .block_rows = 5, .latent = 40, .rope = 16});
+  check({.lengths = {100}, .heads = 1, .block_rows = 1, .latent = 264, .rope = 128});
+}
+
+// Offsets pass 2^31 values near the first slot, and 2^32 near the second.
+TEST_P(AttentionOp, ReadsRowsWrittenAtFarSlotsAsAtSlotZero) {
+  constexpr int kRows = 2 * kPageSize;
+  const Cache cache{bench().arena().array<Bf16>(int64_t{7'456'640} * 576), 1, 7'456'640, 512, 64};
+  std::vector<int32_t> positions(kRows);
+  std::iota(positions.begin(), positions.end(), 0);
+
+  const auto attend_at = [&](int slot) {
+    const int first_page = slot / kPageSize;
+    std::vector<int32_t> slots(kRows);
+    std::iota(slots.begin(), slots.end(), first_page * kPageSize);
+    device().run(RotateAndCache{.rows = {kRows, bench().upload(positions).data, bench().upload(slots).data},
+                                .rotation = {bench().upload(std::vector(32, 0.01)).data, 32},
+                                .latents = bench().upload(Grid::noise(kRows, 576, 1)),
+                                .norm = {bench().upload(Grid::noise(1, 512, 2)).data, 512, 1e-5F},
+                                .cache = cache});
+    // So that an offset which wraps in both kernels alike still shows.
+    EXPECT_NE(bench().download({cache.row(0, slots.back()), 1, 576}).values, Grid(1, 576).values);
+    const Matrix<Bf16> out = bench().poisoned(14, 512);
+    const Matrix<int32_t> table = bench().upload<int32_t>({kRows, 0, 2, first_page, first_page + 1});
+    device().run(Attention{.queries = bench().upload(Grid::noise(14, 576, 3)).data,
+                           .block_rows = 7,
+                           .heads = 2,
+                           .cache = cache,
+                           .sequences = {1, table.data, table.data + 1, table.data + 3},
+                           .scale = 0.1F,
+                           .out = out.data});
+    return bench().download(out).values;
+  };
+  // The far ones first, while the rows that a wrapped offset would read are still zero.
+  const std::vector<double> farthest = attend_at(7'456'540);
+  const std::vector<double> far = attend_at(3'728'270);
+  const std::vector<double> near = attend_at(0);
+  EXPECT_EQ(farthest, near);
+  EXPECT_EQ(far, near);
+}
+
+DSPARK_ON_EACH_KERNEL_SET(AttentionOp);
+
+}  // namespace
+}  // namespace dspark::test

@@ -1,0 +1,49 @@
+#include <cmath>
+#include <numeric>
+
+#include "tests/kernels/kernel_test.h"
+
+namespace dspark::test {
+namespace {
+
+using AnyDevice = KernelTest;
+
+TEST_P(AnyDevice, ReplaysARecordingOnNewInputsOfANewSize) {
+  Arena host(device(), Memory::kHost);
+  auto* tokens = host.array<int32_t>(8);
+  auto* size = host.array<int32_t>(1);
+  const Grid table = Grid::noise(8, 24, 1);
+  auto* fetched = bench().arena().array<int32_t>(8);
+  const Embed embed{fetched, bench().upload(table), {100, 105}, bench().poisoned(8, 24)};
+  const Work recording = device().record([&] {
+    device().fetch(fetched, tokens, size);
+    device().run(embed);
+  });
+
+  std::iota(tokens, tokens + 8, 98);
+  *size = 32;
+  recording();
+  device().wait();
+  std::fill_n(tokens, 8, 104);
+  *size = 16;
+  recording();
+
+  // Four new tokens, then the old 102 to 105, of which the last is another rank's.
+  Grid expected(8, 24);
+  for (int r = 0; r < 7; ++r) std::ranges::copy(table.row(r < 4 ? 4 : r - 2), &expected.at(r, 0));
+  EXPECT_EQ(bench().download(embed.out).values, expected.values);
+}
+
+TEST_P(AnyDevice, FillsNoiseOfTheAskedMeanAndDeviation) {
+  const Matrix<Bf16> out = bench().poisoned(100, 1000);
+  device().fill({.out = out, .seed = 1, .mean = 1, .deviation = 0.5F});
+  const std::vector<double> values = bench().download(out).values;
+  const double mean = std::reduce(values.begin(), values.end()) / 1e5;
+  EXPECT_NEAR(mean, 1, 0.01);
+  EXPECT_NEAR(std::sqrt(dot(values, values) / 1e5 - mean * mean), 0.5, 0.01);
+}
+
+DSPARK_ON_EACH_KERNEL_SET(AnyDevice);
+
+}  // namespace
+}  // namespace dspark::test

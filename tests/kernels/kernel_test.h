@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "kernels/devices.h"
+#include "tests/support/devices.h"
+#include "tests/support/grid.h"
+
+namespace dspark::test {
+
+/// Runs each test on the CPU, on the GPU with its own kernels, and on the GPU with the portable ones.
+class KernelTest : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "cpu") {
+      device_ = make_cpu_device(2);
+    } else {
+      need_gpu();
+      if (IsSkipped() || HasFailure()) return;
+      const KernelSet kernels = GetParam() == "cuda" ? KernelSet::kAuto : KernelSet::kPortable;
+      device_ = make_cuda_device(survey_gpus().gpus.front(), Seconds(60), kernels);
+    }
+    bench_.emplace(*device_);
+  }
+
+  Device& device() { return *device_; }
+  Workbench& bench() { return *bench_; }
+
+ private:
+  std::unique_ptr<Device> device_;
+  std::optional<Workbench> bench_;
+};
+
+}  // namespace dspark::test
+
+#define DSPARK_ON_EACH_KERNEL_SET(Suite)                                             \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("cpu", "cuda", "cuda_portable"), \
+                           [](const auto& test) { return test.param; })

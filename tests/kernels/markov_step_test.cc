@@ -1,0 +1,129 @@
+#include <algorithm>
+#include <cmath>
+
+#include "tests/kernels/kernel_test.h"
+
+namespace dspark::test {
+namespace {
+
+constexpr int kFirstToken = 1000;
+constexpr int kKnownTokens = 50;
+constexpr float kScale = 0.75F;
+
+class MarkovStepOp : public KernelTest {
+ protected:
+  /// Request r follows token r % kKnownTokens. The grids are padded beyond `share`.
+  MarkovStep make(const Grid& base, const Grid& embedding, const Grid& projection, int share,
+                  const std::vector<Sampler>& samplers) {
+    std::vector<Candidate> previous(base.rows);
+    for (int r = 0; r < base.rows; ++r) previous[r] = make_candidate(1, r % kKnownTokens);
+    return {.vocabulary = {kFirstToken, kFirstToken + share},
+            .base = bench().upload(base),
+            .embedding = bench().upload(embedding),
+            .projection = bench().upload(projection),
+            .scale = kScale,
+            .samplers = bench().upload(samplers).data,
+            .previous = bench().upload(previous).data,
+            .best = bench().arena().array<Candidate>(base.rows)};
+  }
+
+  std::vector<int32_t> winners(const MarkovStep& op) {
+    device().run(op);
+    std::vector<int32_t> tokens;
+    for (const Candidate best : bench().read<Candidate>({op.best, 1, op.base.rows})) tokens.push_back(token_of(best));
+    return tokens;
+  }
+
+  std::vector<int32_t> winners_of_base(const Grid& base, int share, const std::vector<Sampler>& samplers) {
+    return winners(make(base, Grid(kKnownTokens, 256), Grid(base.cols, 256), share, samplers));
+  }
+
+  void check(int requests, int share, int rank, int step) {
+    SCOPED_TRACE(testing::Message() << requests << " requests, " << share << " tokens, rank " << rank);
+    const Grid base = Grid::noise(requests, padded(share), 1);
+    const Grid embedding = Grid::noise(kKnownTokens, rank, 2);
+    const Grid projection = Grid::noise(padded(share), rank, 3, 1 / std::sqrt(rank));
+    MarkovStep op = make(base, embedding, projection, share, std::vector<Sampler>(requests));
+    op.step = step;
+    const std::vector<int32_t> tokens = winners(op);
+    op.best = bench().arena().array<Candidate>(requests);
+    op.logits = bench().arena().matrix<float>(requests, padded(share));
+    EXPECT_EQ(winners(op), tokens);
+
+    const std::vector<float> logits = bench().read(op.logits);
+    for (int r = 0; r < requests; ++r) {
+      const auto row = std::span(logits).subspan(static_cast<size_t>(r) * base.cols, share);
+      for (int v = 0; v < share; ++v) {
+        ASSERT_NEAR(row[v], kScale * (base.at(r, v) + dot(projection.row(v), embedding.row(r % kKnownTokens))), 1e-4);
+      }
+      ASSERT_EQ(tokens[r], kFirstToken + (std::ranges::max_element(row) - row.begin()));
+    }
+  }
+};
+
+TEST_P(MarkovStepOp, AddsTheBiasAndTakesTheLargest) {
+  for (const int rank : {24, 256}) {
+    for (const int requests : {1, 8, 9, 17, 64, 70}) check(requests, 1009, rank, requests % 2);
+  }
+  for (const int step : {0, 1}) check(3, 40'003, 256, step);
+  check(2, 5, 520, 1);
+  check(2, 5, 0, 0);
+}
+
+TEST_P(MarkovStepOp, BreaksTiesTowardsTheLowestToken) {
+  Grid base(2, 4096, -1);
+  base.at(0, 4000) = base.at(0, 77) = base.at(0, 2000) = 5;
+  base.at(1, 3000) = 0.0;
+  base.at(1, 9) = -0.0;
+  EXPECT_EQ(winners_of_base(base, 4096, {{}, {}}), (std::vector{kFirstToken + 77, kFirstToken + 9}));
+}
+
+TEST_P(MarkovStepOp, NeverPicksPaddingWhenEveryLogitIsNegative) {
+  Grid base(1, 16, 0);
+  std::fill_n(base.values.begin(), 11, -3);
+  base.at(0, 6) = -2;
+  EXPECT_EQ(winners_of_base(base, 11, {{}}), std::vector{kFirstToken + 6});
+}
+
+TEST_P(MarkovStepOp, SamplesFromTheSoftmaxBesideGreedyRequests) {
+  constexpr int kRequests = 4000;
+  constexpr int kTokens = 8;
+  constexpr float kTemperature = 1.5F;
+  Grid base(kRequests, kTokens);
+  for (size_t i = 0; i < base.values.size(); ++i) base.values[i] = static_cast<double>(i % kTokens);
+  std::vector<Sampler> samplers(kRequests);
+  for (int r = 0; r < kRequests; r += 2) samplers[r] = {static_cast<uint64_t>(r), kTemperature};
+
+  std::vector<double> counts(kTokens);
+  const std::vector<int32_t> tokens = winners_of_base(base, kTokens, samplers);
+  for (int r = 0; r < kRequests; r += 2) {
+    ++counts.at(tokens[r] - kFirstToken);
+    ASSERT_EQ(tokens[r + 1], kFirstToken + kTokens - 1);
+  }
+  double total = 0;
+  for (int v = 0; v < kTokens; ++v) total += std::exp(kScale * v / kTemperature);
+  double chi_squared = 0;
+  for (int v = 0; v < kTokens; ++v) {
+    const double expected = kRequests / 2.0 * std::exp(kScale * v / kTemperature) / total;
+    chi_squared += std::pow(counts[v] - expected, 2) / expected;
+  }
+  EXPECT_LT(chi_squared, 24.3);  // exceeded once in a thousand at 7 degrees of freedom
+}
+
+DSPARK_ON_EACH_KERNEL_SET(MarkovStepOp);
+
+TEST(Candidate, OrdersByScoreAndKeepsBothParts) {
+  const std::vector<float> ascending{-INFINITY, -2.5F, -1e-40F, 0, 1e-40F, 3, INFINITY};
+  Candidate last = 0;
+  for (const float score : ascending) {
+    const Candidate candidate = make_candidate(score, 163'839);
+    EXPECT_GT(candidate, last);
+    EXPECT_EQ(score_of(candidate), score);
+    EXPECT_EQ(token_of(candidate), 163'839);
+    last = candidate;
+  }
+  EXPECT_EQ(score_of(make_candidate(-NAN, 0)), INFINITY);
+}
+
+}  // namespace
+}  // namespace dspark::test

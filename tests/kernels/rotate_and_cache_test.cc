@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "tests/kernels/kernel_test.h"
+
+namespace dspark::test {
+namespace {
+
+constexpr int kLayers = 2;
+constexpr int kHeads = 3;
+constexpr int kSlots = 8;
+constexpr float kEpsilon = 0.25F;
+constexpr float kAmplitude = 1.25F;
+
+class RotateAndCacheOp : public KernelTest {
+ protected:
+  void check(int latent, int pairs, bool interleaved, const std::vector<int32_t>& positions,
+             const std::vector<int32_t>& slots) {
+    const int rope = padded(2 * pairs);
+    const int width = latent + rope;
+    const auto rows = static_cast<int>(positions.size());
+    const auto frequency = [&](int pair) { return std::pow(50000.0, -static_cast<double>(pair) / pairs); };
+    const auto rotate = [&](std::span<const double> in, int position, double* out) {
+      std::fill_n(out, rope, 0);
+      for (int pair = 0; pair < pairs; ++pair) {
+        const int a = interleaved ? 2 * pair : pair;
+        const int b = interleaved ? a + 1 : a + pairs;
+        const double angle = position * frequency(pair);
+        out[a] = kAmplitude * (in[a] * std::cos(angle) - in[b] * std::sin(angle));
+        out[b] = kAmplitude * (in[b] * std::cos(angle) + in[a] * std::sin(angle));
+      }
+    };
+
+    const Grid latents = Grid::noise(rows, kLayers * width, 1);
+    const Grid gains = Grid::noise(kLayers, latent, 2);
+    const Grid queries = Grid::noise(rows, kHeads * (8 + rope), 3);
+    Grid expected_cache(kLayers * kSlots, width, NAN);
+    Grid expected_queries(rows, kHeads * width, NAN);
+    for (int r = 0; r < rows; ++r) {
+      for (int head = 0; head < kHeads; ++head) {
+        rotate(queries.row(r).subspan(head * (8 + rope) + 8), positions[r],
+               &expected_queries.at(r, head * width + latent));
+      }
+      for (int layer = 0; layer < kLayers && slots[r] >= 0; ++layer) {
+        const auto in = latents.row(r).subspan(layer * width);
+        double* out = &expected_cache.at(layer * kSlots + slots[r], 0);
+        std::ranges::copy(rms_norm(in.first(latent), gains.row(layer), latent, kEpsilon), out);
+        rotate(in.subspan(latent), positions[r], out + latent);
+      }
+    }
+
+    std::vector<double> turns(pairs);
+    for (int pair = 0; pair < pairs; ++pair) turns[pair] = frequency(pair) / (2 * std::numbers::pi);
+    const Matrix<Bf16> cache = bench().poisoned(kLayers * kSlots, width);
+    const Matrix<Bf16> rotated = bench().poisoned(rows, kHeads * width);
+    device().run(RotateAndCache{.rows = {rows, bench().upload(positions).data, bench().upload(slots).data},
+                                .rotation = {bench().upload(turns).data, pairs, kAmplitude, interleaved},
+                                .latents = bench().upload(latents),
+                                .norm = {bench().upload(gains).data, latent, kEpsilon},
+                                .cache = {cache.data, kLayers, kSlots, latent, rope},
+                                .heads = kHeads,
+                                .queries = bench().upload(queries),
+                                .rotated_queries = rotated});
+    EXPECT_TRUE(matches(bench().download(cache), expected_cache, 1e-5));
+    EXPECT_TRUE(matches(bench().download(rotated), expected_queries, 1e-5));
+  }
+};
+
+TEST_P(RotateAndCacheOp, IsExactAtLongPositions) {
+  check(512, 32, true, {0, 1, 32'767, 131'072, 1'048'569}, {4, 0, 7, 2, 5});
+}
+
+TEST_P(RotateAndCacheOp, WritesNoCacheRowForPadding) { check(40, 8, true, {5, 0, 6}, {3, kNoSlot, 1}); }
+
+TEST_P(RotateAndCacheOp, PairsChannelsHalfARowApart) { check(264, 48, false, {9, 70'000}, {0, 1}); }
+
+TEST_P(RotateAndCacheOp, ZeroesTheRestOfAPaddedKey) {
+  check(8, 5, true, {3}, {2});
+  check(8, 5, false, {3}, {2});
+}
+
+DSPARK_ON_EACH_KERNEL_SET(RotateAndCacheOp);
+
+}  // namespace
+}  // namespace dspark::test
