@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <memory>
 #include <string>
@@ -11,6 +13,14 @@
 #include "collectives/transport_choice.h"
 
 namespace dspark {
+
+/// Peer-memory reductions of more rows go in pieces. At this size a piece's launch is small beside its transfer.
+inline constexpr int kMostMailboxRows = 512;
+
+/// The GPU memory in which a rank receives from the `peers` ranks of its host: two buffers for each.
+constexpr int64_t mailbox_bytes(ReductionLimits limits, int peers) {
+  return int64_t{2} * peers * std::min(limits.rows, kMostMailboxRows) * limits.width * int64_t{sizeof(Bf16)};
+}
 
 struct GpuGroup {
   TransportChoice choice;
@@ -28,9 +38,12 @@ struct StreamRanks {
   std::vector<std::unique_ptr<Group>> groups;
 };
 
-/// Needs CUDA_DEVICE_MAX_CONNECTIONS=32 from before the process first uses the GPU, so that no two streams share a
-/// hardware queue.
-StreamRanks make_stream_ranks(int ranks, ReductionLimits limits, Seconds timeout);
+/// Call before the process first uses a GPU, so that no two ranks' streams share a hardware queue.
+inline void allow_stream_ranks() { setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0); }
+
+/// Without KernelSet::kPortable, a kernel's blocks take their places while its predecessor still runs. Large ones could
+/// then fill the GPU and keep out the rank that they wait for, so only small ones may follow a collective.
+StreamRanks make_stream_ranks(int ranks, ReductionLimits limits, Seconds timeout, KernelSet kernels = KernelSet::kAuto);
 
 /// Of the CUDA driver, runtime and libraries. Empty in a build without them.
 std::map<std::string, std::string> gpu_library_versions();

@@ -5,5 +5,8 @@ add_executable(dspark_mpi_tests
 target_link_libraries(dspark_mpi_tests PRIVATE dspark_test_support)
 
 target_sources(dspark_tests PRIVATE
-  distributed_suite_test.cc)
+  distributed_suite_test.cc
+  group_test.cc
+  peer_group_test.cc
+  transport_choice_test.cc)
 add_dependencies(dspark_tests dspark_mpi_tests)

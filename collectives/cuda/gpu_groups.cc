@@ -1,0 +1,100 @@
+#include "collectives/gpu_groups.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "collectives/cuda/two_level_group.h"
+
+namespace dspark {
+namespace {
+
+using cuda::CudaDevice;
+using cuda::Mailbox;
+
+/// NCCL takes these settings only from the environment.
+void configure_nccl(const Topology& topology, int rank, bool peers_reachable) {
+  if (!peers_reachable) setenv("NCCL_P2P_DISABLE", "1", 0);
+  if (!topology.shares_gpus()) return;
+  // NCCL refuses two ranks on one GPU, unless it takes them to be on different hosts.
+  setenv("NCCL_HOSTID", fmt::format("dspark-{}", rank).c_str(), 1);
+  if (topology.one_host() || topology.memory_sharers(rank) == topology.size()) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+}
+
+/// The ranks that reduce with `rank` over NCCL.
+std::vector<int> nccl_members(Transport transport, const Topology& topology, int rank) {
+  std::vector<int> members;
+  for (int other = 0; other < topology.size(); ++other) {
+    if (transport == Transport::kNccl || topology.local_rank(other) == topology.local_rank(rank))
+      members.push_back(other);
+  }
+  return members;
+}
+
+}  // namespace
+
+GpuGroup connect_gpus(Transport wanted, Device& device, Communicator& world, const Topology& topology,
+                      ReductionLimits limits, Seconds timeout) {
+  auto& gpu = dynamic_cast<CudaDevice&>(device);
+  const int rank = world.rank();
+  std::unique_ptr<Mailbox> mailbox;
+  const TransportChoice choice = choose_transport(wanted, DeviceKind::kCuda, topology, [&] {
+    const std::vector<int> mates = topology.host_mates(rank);
+    std::vector<std::string> names(mates.size());
+    std::ranges::transform(mates, names.begin(), [&](int mate) { return topology.describe(mate); });
+    // Ranks must deal rows to blocks alike, even on GPUs of different sizes.
+    const int max_blocks = std::ranges::min(world.gather_value(gpu.stream().sm_count));
+    mailbox = std::make_unique<Mailbox>(gpu, topology.local_rank(rank), names, limits, timeout, max_blocks);
+    return mailbox->map(world, mates);
+  });
+  if (choice.transport == Transport::kPeer) return {choice, std::make_unique<cuda::PeerGroup>(gpu, std::move(mailbox))};
+
+  if (choice.transport == Transport::kNccl) mailbox.reset();
+  configure_nccl(topology, rank, choice.peers_reachable);
+  auto nccl = std::make_unique<cuda::NcclGroup>(gpu, world, nccl_members(choice.transport, topology, rank), timeout);
+  if (choice.transport == Transport::kNccl) return {choice, std::move(nccl)};
+  return {choice, std::make_unique<cuda::TwoLevelGroup>(gpu, std::move(mailbox), std::move(nccl))};
+}
+
+StreamRanks make_stream_ranks(int ranks, ReductionLimits limits, Seconds timeout, KernelSet kernels) {
+  const GpuSurvey survey = survey_gpus();
+  if (survey.gpus.empty()) refuse("ranks as streams need a GPU: {}", survey.why_none);
+  std::vector<std::string> names(ranks);
+  for (int rank = 0; rank < ranks; ++rank) names[rank] = fmt::format("rank {}", rank);
+
+  StreamRanks streams;
+  std::vector<std::unique_ptr<Mailbox>> mailboxes;
+  for (int rank = 0; rank < ranks; ++rank) {
+    auto gpu = std::make_unique<CudaDevice>(survey.gpus.front().index, timeout, kernels);
+    // A block may fill an SM, and each rank can have one kernel running and the next waiting to.
+    const int max_blocks = std::max(1, gpu->stream().sm_count / (2 * ranks));
+    mailboxes.push_back(std::make_unique<Mailbox>(*gpu, rank, names, limits, timeout, max_blocks));
+    streams.devices.push_back(std::move(gpu));
+  }
+  for (const auto& mailbox : mailboxes) {
+    for (const auto& other : mailboxes) mailbox->link(*other);
+  }
+  for (int rank = 0; rank < ranks; ++rank) {
+    auto& gpu = dynamic_cast<CudaDevice&>(*streams.devices[rank]);
+    streams.groups.push_back(std::make_unique<cuda::PeerGroup>(gpu, std::move(mailboxes[rank])));
+  }
+  return streams;
+}
+
+std::map<std::string, std::string> gpu_library_versions() {
+  int driver = 0;
+  int runtime = 0;
+  int nccl = 0;
+  cudaDriverGetVersion(&driver);
+  cudaRuntimeGetVersion(&runtime);
+  ncclGetVersion(&nccl);
+  const auto of_cuda = [](int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); };
+  const auto of_library = [](size_t code) {
+    return fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
+  };
+  return {{"cuda_driver", of_cuda(driver)},
+          {"cuda_runtime", of_cuda(runtime)},
+          {"cublaslt", of_library(cublasLtGetVersion())},
+          {"nccl", of_library(nccl)}};
+}
+
+}  // namespace dspark

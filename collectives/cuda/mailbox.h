@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "collectives/communicator.h"
+#include "collectives/cuda/peers.h"
+#include "collectives/group.h"
+#include "kernels/cuda/cuda_device.h"
+
+namespace dspark::cuda {
+
+/// Owns the memory in which one rank receives, and its mappings of its neighbours' mailboxes.
+class Mailbox {
+ public:
+  /// `names` are what messages call the host's ranks. At most `max_blocks` blocks of this rank poll at once.
+  Mailbox(CudaDevice& device, int rank, std::vector<std::string> names, ReductionLimits limits, Seconds timeout,
+          int max_blocks);
+  Mailbox(const Mailbox&) = delete;
+  Mailbox& operator=(const Mailbox&) = delete;
+  ~Mailbox();
+
+  /// For ranks of one process on one GPU.
+  void link(const Mailbox& other) { peers_.mailboxes[other.peers_.rank] = other.peers_.mailboxes[other.peers_.rank]; }
+
+  /// Called by every rank of `world`, which must outlive the mailbox: maps those of `mates`, the ranks of this host.
+  /// Returns, alike on all ranks, why one of them could not, or nothing.
+  std::string map(Communicator& world, const std::vector<int>& mates);
+
+  const Peers& peers() const { return peers_; }
+
+  /// Throws a RunError if a kernel gave up waiting.
+  void check_attendance() const;
+
+ private:
+  Arena arena_;
+  Arena host_arena_;
+  std::vector<std::string> names_;
+  Seconds timeout_;
+  Peers peers_;
+  Communicator* world_ = nullptr;
+  std::vector<Handle<void*, cudaIpcCloseMemHandle>> mappings_;
+};
+
+}  // namespace dspark::cuda

@@ -1,0 +1,41 @@
+#include "collectives/cuda/peer_group.h"
+
+#include <algorithm>
+
+namespace dspark::cuda {
+
+void PeerGroup::reduce(Matrix<Bf16> partial, const Epilogue& epilogue) {
+  in_pieces(partial.rows, [&](Range rows) {
+    Epilogue piece = epilogue;
+    piece.out = epilogue.out.row_range(rows);
+    if (epilogue.residual) piece.residual = epilogue.residual.row_range(rows);
+    peer_reduce(stream_, mailbox_->peers(), begin_sum(partial.row_range(rows)), piece);
+  });
+}
+
+void PeerGroup::sum(Matrix<Bf16> partial) {
+  in_pieces(partial.rows, [&](Range rows) {
+    peer_sum(stream_, mailbox_->peers(), begin_sum(partial.row_range(rows)), partial.row_range(rows));
+  });
+}
+
+void PeerGroup::argmax(std::span<Candidate> candidates) {
+  in_pieces(static_cast<int>(candidates.size()),
+            [&](Range rows) { peer_argmax(stream_, mailbox_->peers(), candidates.subspan(rows.begin, rows.size())); });
+}
+
+void PeerGroup::wait() {
+  Group::wait();
+  mailbox_->check_attendance();
+}
+
+PeerSum PeerGroup::begin_sum(Matrix<const Bf16> piece) {
+  return {is_one_shot(mailbox_->peers().ranks, piece.bytes()) ? PeerSum::Way::kOneShot : PeerSum::Way::kTwoShot, piece};
+}
+
+void PeerGroup::in_pieces(int rows, const std::function<void(Range)>& run) const {
+  const int most = mailbox_->peers().rows;
+  for (int first = 0; first < rows; first += most) run({first, std::min(first + most, rows)});
+}
+
+}  // namespace dspark::cuda

@@ -1,0 +1,133 @@
+// A block takes a row, and each thread exchanges its own 16 bytes of it. These kernels let their successor start only
+// after their own wait: otherwise a rank that is ahead could fill a shared GPU with kernels that cannot run yet.
+
+#include <algorithm>
+
+#include "collectives/cuda/meeting.cuh"
+#include "collectives/cuda/peer_kernels.h"
+#include "kernels/cuda/epilogue.cuh"
+
+namespace dspark::cuda {
+namespace {
+
+/// Where a cell lies among those that its owner holds.
+__device__ int owned_column(const Peers& peers, int cell) {
+  return (cell / kWarpSize / peers.ranks * kWarpSize + cell % kWarpSize) * kVectorWidth;
+}
+
+__device__ Vector sum_cell(const Peers& peers, const PeerSum& sum, const Meeting& meeting, int row, int cell) {
+  if (sum.way == PeerSum::Way::kSpread) {
+    return meeting.spread(cell,
+                          meeting.owns(cell) ? load_vector(sum.in.row(row) + owned_column(peers, cell)) : Vector{});
+  }
+  const Vector mine = load_vector(sum.in.row(row) + cell * kVectorWidth);
+  return sum.way == PeerSum::Way::kOneShot ? meeting.one_shot(cell, mine)
+                                           : meeting.spread(cell, meeting.scatter(cell, mine));
+}
+
+/// Calls `body(row, meeting)` for each of the block's rows.
+template <class Body>
+__device__ void meet_for_rows(const Peers& peers, int rows, bool closes, Body body) {
+  wait_for_predecessor();
+  let_successor_start();
+  for (auto row = static_cast<int>(blockIdx.x); row < rows; row += static_cast<int>(gridDim.x)) {
+    const Meeting meeting(peers, row);
+    body(row, meeting);
+    __syncthreads();
+    if (closes && threadIdx.x == 0) meeting.close();
+  }
+}
+
+template <class Body>
+__device__ void for_each_cell(int width, Body body) {
+  for (auto cell = static_cast<int>(threadIdx.x); cell < width / kVectorWidth; cell += static_cast<int>(blockDim.x)) {
+    body(cell);
+  }
+}
+
+template <int kVectors>
+__global__ __launch_bounds__(kMaxRowThreads) void reduce_kernel(const __grid_constant__ Peers peers, const PeerSum sum,
+                                                                const Epilogue epilogue) {
+  prefetch_gain(epilogue);
+  meet_for_rows(peers, sum.in.rows, true, [&](int row, const Meeting& meeting) {
+    finish_row<kVectors>(epilogue, row, [&](int cell) { return sum_cell(peers, sum, meeting, row, cell); });
+  });
+}
+
+__global__ __launch_bounds__(kMaxRowThreads) void sum_kernel(const __grid_constant__ Peers peers, const PeerSum sum,
+                                                             const Matrix<Bf16> out) {
+  meet_for_rows(peers, out.rows, true, [&](int row, const Meeting& meeting) {
+    for_each_cell(out.cols, [&](int cell) {
+      store_vector(out.row(row) + cell * kVectorWidth, sum_cell(peers, sum, meeting, row, cell));
+    });
+  });
+}
+
+__global__ __launch_bounds__(kMaxRowThreads) void scatter_kernel(const __grid_constant__ Peers peers,
+                                                                 const Matrix<const Bf16> in,
+                                                                 const Matrix<Bf16> owned) {
+  meet_for_rows(peers, in.rows, false, [&](int row, const Meeting& meeting) {
+    for_each_cell(in.cols, [&](int cell) {
+      const Vector total = meeting.scatter(cell, load_vector(in.row(row) + cell * kVectorWidth));
+      if (meeting.owns(cell)) store_vector(owned.row(row) + owned_column(peers, cell), total);
+    });
+  });
+}
+
+/// A thread takes a candidate, and borrows the first cell of a row for it.
+__global__ __launch_bounds__(kWarpSize) void argmax_kernel(const __grid_constant__ Peers peers, Candidate* candidates,
+                                                           int count) {
+  wait_for_predecessor();
+  let_successor_start();
+  const auto row = static_cast<int>(blockIdx.x * kWarpSize + threadIdx.x);
+  if (row >= count) return;
+  const Meeting meeting(peers, row);
+  Candidate best = candidates[row];
+  meeting.swap(0, {static_cast<uint32_t>(best), static_cast<uint32_t>(best >> 32), 0, 0},
+               [&](Vector other) { best = max(best, Candidate{other.y} << 32 | other.x); });
+  candidates[row] = best;
+  meeting.close();
+}
+
+Grid row_grid(const Peers& peers, int rows, int width) {
+  return {.blocks = dim3(std::min(rows, peers.max_blocks)),
+          .threads = row_threads(width),
+          .needs_l1 = tune("T_PEER_L1", 0) != 0};
+}
+
+}  // namespace
+
+void peer_reduce(const Stream& stream, const Peers& peers, const PeerSum& sum, const Epilogue& epilogue) {
+  const int width = epilogue.out.cols;
+  with_vectors_per_thread(width, [&](auto vectors) {
+    launch(stream, reduce_kernel<vectors()>, row_grid(peers, sum.in.rows, width), peers, sum, epilogue);
+  });
+}
+
+void peer_sum(const Stream& stream, const Peers& peers, const PeerSum& sum, Matrix<Bf16> out) {
+  launch(stream, sum_kernel, row_grid(peers, out.rows, out.cols), peers, sum, out);
+}
+
+void peer_scatter(const Stream& stream, const Peers& peers, Matrix<const Bf16> in, Matrix<Bf16> owned) {
+  launch(stream, scatter_kernel, row_grid(peers, in.rows, in.cols), peers, in, owned);
+}
+
+void peer_argmax(const Stream& stream, const Peers& peers, std::span<Candidate> candidates) {
+  const auto count = static_cast<int>(candidates.size());
+  launch(stream, argmax_kernel, {dim3(ceil_div(count, kWarpSize)), kWarpSize}, peers, candidates.data(), count);
+}
+
+void load_peer_kernels() {
+  const auto load = [](auto kernel) {
+    cudaFuncAttributes attributes{};
+    check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+  };
+  for (const int width : {kVectorWidth, kMaxNormWidth}) {
+    with_vectors_per_thread(width, [&](auto vectors) { load(reduce_kernel<vectors()>); });
+  }
+  load(sum_kernel);
+  load(scatter_kernel);
+  load(argmax_kernel);
+}
+
+}  // namespace dspark::cuda
