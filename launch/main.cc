@@ -9,6 +9,9 @@
 #include "launch/same_job.h"
 #include "launch/watchdog.h"
 #include "launch/world.h"
+#include "runtime/bench/command.h"
+#include "runtime/doctor/command.h"
+#include "runtime/plan/command.h"
 #include "runtime/replay/command.h"
 
 namespace dspark {
@@ -38,8 +41,20 @@ void run_command(const CommandLine& line, const Experiment& experiment, Job& job
     if (job.world.rank() == 0) std::fputs(line.text_to_print.c_str(), stdout);
     return;
   }
-  if (line.command != Command::kReplay) refuse("this build has no {} command", name_of(line.command));
-  run_replay(experiment, job);
+  switch (line.command) {
+    case Command::kReplay:
+      run_replay(experiment, job);
+      break;
+    case Command::kBench:
+      run_bench(experiment, line.profile, job);
+      break;
+    case Command::kPlan:
+      run_plan(experiment, line.ranks.value_or(job.world.size()), job);
+      break;
+    case Command::kDoctor:
+      run_doctor(experiment, job);
+      break;
+  }
 }
 
 /// Catches only what every rank throws together. Anything else is for the watchdog.

@@ -1,9 +1,5 @@
 dspark_layer(runtime
   blueprint.cc
-  captures/capture.cc
-  captures/capture_set.cc
-  captures/tap_layers.cc
-  captures/vllm_layout.cc
   drafter.cc
   engine.cc
   experiment.cc
@@ -14,6 +10,22 @@ dspark_layer(runtime
   round_shapes.cc
   startup.cc
   tap_stage.cc
+  bench/ceilings.cc
+  bench/collective_sweep.cc
+  bench/command.cc
+  bench/floor.cc
+  bench/profile.cc
+  bench/reduction_trial.cc
+  bench/report_json.cc
+  bench/report_text.cc
+  bench/rounds.cc
+  bench/samples.cc
+  captures/capture.cc
+  captures/capture_set.cc
+  captures/tap_layers.cc
+  captures/vllm_layout.cc
+  doctor/command.cc
+  plan/command.cc
   replay/command.cc
   replay/replay.cc
   replay/replay_loop.cc

@@ -27,6 +27,11 @@ Shard checked(Shard shard, const DrafterOptions& options, const DrafterConfig& c
 
 }  // namespace
 
+int DrafterOptions::cache_pages() const {
+  return static_cast<int>(
+      ceil_div(std::clamp<int64_t>(cache_tokens.value_or(wanted_cache_tokens), 1, kMaxCacheTokens), kPageSize));
+}
+
 int64_t cache_footprint(int context, const DrafterOptions& options, const DrafterConfig& config) {
   return round_up(int64_t{context} + options.block_rows(config), kPageSize);
 }

@@ -48,6 +48,8 @@ struct DrafterOptions {
   int block_rows(const DrafterConfig& config) const {
     return draft_tokens(config) + (config.sample_from_anchor ? 0 : 1);
   }
+  /// What is asked for, whether or not memory allows it.
+  int cache_pages() const;
   TapKind tap_kind(const DrafterConfig& config) const {
     return taps.value_or(config.tap_kind.value_or(TapKind::kPrefix));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/phase.h"
 #include "runtime/inspection.h"
 #include "runtime/round_shapes.h"
 
@@ -48,6 +49,7 @@ void Engine::record_rounds() {
 }
 
 void Engine::run(const RoundPlan& plan) {
+  const Phase phase(plan.blocks.empty() ? "prefill" : "round");
   RoundShape needed{static_cast<int>(plan.context.size()), static_cast<int>(plan.blocks.size())};
   if (needed.context_rows > 0 && (needed.requests == 0 || !fitting_shape(shapes_, needed))) {
     // A prompt's rows take far longer to compute than to launch. Rounding bounds the shapes that BLAS must plan for.

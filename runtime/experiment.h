@@ -25,6 +25,8 @@ struct ReplayOptions {
   int top_logits = 0;
   /// Whether rounds.jsonl gets the states that the LM head read.
   bool final_hidden = false;
+
+  bool inspects() const { return top_logits > 0 || final_hidden; }
 };
 
 struct GenerateOptions {

@@ -6,7 +6,11 @@
 namespace dspark {
 namespace {
 
-constexpr int32_t kAlignment = 16;
+/// In whole units of the copy.
+template <class T = int32_t>
+int32_t bytes_of(int count) {
+  return round_up(count * int32_t{sizeof(T)}, 16);
+}
 
 template <class T = int32_t>
 T* at(std::byte* base, int32_t offset) {
@@ -22,75 +26,80 @@ PlanBuffer::PlanBuffer(const Blueprint& blueprint, int cache_pages, Device& devi
       mask_token_(blueprint.config.mask_token),
       host_arena_(device, Memory::kHost),
       device_arena_(device) {
-  const int requests = blueprint.options.max_batch;
-  const auto take = [&](int count, size_t size = sizeof(int32_t)) {
-    return std::exchange(layout_.end, layout_.end + round_up(count * static_cast<int32_t>(size), kAlignment));
-  };
-  layout_.chain = take((1 + drafts_) * requests, sizeof(Candidate));
-  layout_.samplers = take(requests, sizeof(Sampler));
-  layout_.lengths = take(requests);
-  layout_.page_starts = take(requests + 1);
-  layout_.tokens = take(requests * block_rows_);
-  layout_.positions = take(requests * block_rows_);
-  layout_.slots = take(requests * block_rows_);
-  layout_.context_positions = take(blueprint.options.prefill_rows);
-  layout_.context_slots = take(blueprint.options.prefill_rows);
-  layout_.pages = take(cache_pages);  // last, so that only those in use are copied
-
-  host_ = host_arena_.array<std::byte>(layout_.end);
-  resident_ = device_arena_.array<std::byte>(layout_.end);
+  const RoundShape largest{blueprint.options.prefill_rows, blueprint.options.max_batch};
+  const int32_t bytes = layout_of(largest).pages + bytes_of(cache_pages);
+  host_ = host_arena_.array<std::byte>(bytes);
+  resident_ = device_arena_.array<std::byte>(bytes);
   used_bytes_ = host_arena_.array<int32_t>(1);
-  results_ = host_arena_.array<DraftToken>(int64_t{requests} * drafts_);
+  results_ = host_arena_.array<DraftToken>(int64_t{largest.requests} * drafts_);
+}
+
+PlanBuffer::Layout PlanBuffer::layout_of(RoundShape shape) const {
+  int32_t end = 0;
+  const auto take = [&](int32_t bytes) { return std::exchange(end, end + bytes); };
+  const int rows = shape.requests * block_rows_;
+  return {.chain = take(bytes_of<Candidate>((1 + drafts_) * shape.requests)),
+          .samplers = take(bytes_of<Sampler>(shape.requests)),
+          .lengths = take(bytes_of(shape.requests)),
+          .page_starts = take(bytes_of(shape.requests + 1)),
+          .tokens = take(bytes_of(rows)),
+          .positions = take(bytes_of(rows)),
+          .slots = take(bytes_of(rows)),
+          .context_positions = take(bytes_of(shape.context_rows)),
+          .context_slots = take(bytes_of(shape.context_rows)),
+          .pages = end};
 }
 
 void PlanBuffer::write(const RoundPlan& plan, RoundShape shape) {
-  write_context(plan.context, shape.context_rows);
-  const int pages = write_blocks(plan.blocks, shape.requests);
-  *used_bytes_ = layout_.pages + round_up(pages * int32_t{sizeof(int32_t)}, kAlignment);
+  const Layout layout = layout_of(shape);
+  write_context(plan.context, shape.context_rows, layout);
+  *used_bytes_ = layout.pages + bytes_of(write_blocks(plan.blocks, shape.requests, layout));
 }
 
-void PlanBuffer::write_context(std::span<const RoundPlan::ContextRow> rows, int padded_rows) {
+void PlanBuffer::write_context(std::span<const RoundPlan::ContextRow> rows, int padded_rows, const Layout& layout) {
   for (int i = 0; i < padded_rows; ++i) {
     const RoundPlan::ContextRow row = i < std::ssize(rows) ? rows[i] : RoundPlan::ContextRow{};
-    at(host_, layout_.context_positions)[i] = row.position;
-    at(host_, layout_.context_slots)[i] = row.slot;
+    at(host_, layout.context_positions)[i] = row.position;
+    at(host_, layout.context_slots)[i] = row.slot;
   }
 }
 
-int PlanBuffer::write_blocks(std::span<const RoundPlan::Block> blocks, int padded_requests) {
-  auto* chain = at<Candidate>(host_, layout_.chain);
+int PlanBuffer::write_blocks(std::span<const RoundPlan::Block> blocks, int padded_requests, const Layout& layout) {
+  auto* chain = at<Candidate>(host_, layout.chain);
   std::fill_n(chain, (1 + drafts_) * padded_requests, Candidate{0});
   int pages = 0;
+  at(host_, layout.page_starts)[0] = 0;
   for (int r = 0; r < padded_requests; ++r) {
     const bool real = r < std::ssize(blocks);
     const RoundPlan::Block block = real ? blocks[r] : RoundPlan::Block{};
     const int length = real ? block.position + block_rows_ : 0;
     chain[r] = make_candidate(0, block.anchor);
-    at<Sampler>(host_, layout_.samplers)[r] = block.sampler;
-    at(host_, layout_.lengths)[r] = length;
+    at<Sampler>(host_, layout.samplers)[r] = block.sampler;
+    at(host_, layout.lengths)[r] = length;
     for (int j = 0; j < block_rows_; ++j) {
       const int row = r * block_rows_ + j;
-      at(host_, layout_.tokens)[row] = j == 0 ? block.anchor : mask_token_;
-      at(host_, layout_.positions)[row] = block.position + j;
-      at(host_, layout_.slots)[row] = real ? block.table->slot(block.position + j) : kNoSlot;
+      at(host_, layout.tokens)[row] = j == 0 ? block.anchor : mask_token_;
+      at(host_, layout.positions)[row] = block.position + j;
+      at(host_, layout.slots)[row] = real ? block.table->slot(block.position + j) : kNoSlot;
     }
     const int used = ceil_div(length, kPageSize);
-    if (real) std::copy_n(block.table->pages.begin(), used, at(host_, layout_.pages) + pages);
+    if (real) std::copy_n(block.table->pages.begin(), used, at(host_, layout.pages) + pages);
     pages += used;
-    at(host_, layout_.page_starts)[r + 1] = pages;
+    at(host_, layout.page_starts)[r + 1] = pages;
   }
   return pages;
 }
 
 Batch PlanBuffer::fetch(RoundShape shape) const {
   device_.fetch(resident_, host_, used_bytes_);
+  const Layout layout = layout_of(shape);
   const auto array = [&](int32_t offset) { return at(resident_, offset); };
-  return {.context = {shape.context_rows, array(layout_.context_positions), array(layout_.context_slots)},
-          .block = {shape.requests * block_rows_, array(layout_.positions), array(layout_.slots)},
-          .block_tokens = array(layout_.tokens),
-          .sequences = {shape.requests, array(layout_.lengths), array(layout_.page_starts), array(layout_.pages)},
-          .samplers = at<Sampler>(resident_, layout_.samplers),
-          .chain = {at<Candidate>(resident_, layout_.chain), 1 + drafts_, shape.requests},
+  return {.context = {shape.context_rows, array(layout.context_positions), array(layout.context_slots)},
+          .block = {shape.requests * block_rows_, array(layout.positions), array(layout.slots)},
+          .block_tokens = array(layout.tokens),
+          .sequences = {shape.requests, array(layout.lengths), array(layout.page_starts), array(layout.pages)},
+          .samplers = at<Sampler>(resident_, layout.samplers),
+          .chain = {at<Candidate>(resident_, layout.chain), 1 + drafts_, shape.requests},
           .results = results_};
 }
 

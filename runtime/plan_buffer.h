@@ -9,8 +9,8 @@
 
 namespace dspark {
 
-/// Carries a round plan to the device, and its results back. The arrays never move, and the copy reads its own size,
-/// so a recorded pass serves any plan of its shape.
+/// Carries a round plan to the device, and its results back. Where the arrays lie depends only on the plan's shape, and
+/// the copy reads its own size, so a recorded pass serves any plan of its shape.
 class PlanBuffer {
  public:
   PlanBuffer(const Blueprint& blueprint, int cache_pages, Device& device);
@@ -26,21 +26,21 @@ class PlanBuffer {
   }
 
  private:
-  /// Where each array starts, in bytes.
+  /// Where each array of a shape starts, in bytes. The pages come last, so that only those in use are copied.
   struct Layout {
     int32_t chain, samplers, lengths, page_starts, tokens, positions, slots, context_positions, context_slots, pages;
-    int32_t end;
   };
 
-  void write_context(std::span<const RoundPlan::ContextRow> rows, int padded_rows);
+  Layout layout_of(RoundShape shape) const;
+  void write_context(std::span<const RoundPlan::ContextRow> rows, int padded_rows, const Layout& layout);
   /// Returns the number of pages written.
-  int write_blocks(std::span<const RoundPlan::Block> blocks, int padded_requests);
+  int write_blocks(std::span<const RoundPlan::Block> blocks, int padded_requests, const Layout& layout);
 
   Device& device_;
   int drafts_;
   int block_rows_;
   int32_t mask_token_;
-  Layout layout_{};
+
   Arena host_arena_;
   Arena device_arena_;
   std::byte* host_;

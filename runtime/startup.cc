@@ -37,8 +37,7 @@ int affordable_pages(const Blueprint& blueprint, const Rank& rank) {
   const int64_t page_bytes = kPageSize * blueprint.cache_bytes_per_token();
   const int64_t room = (available - fixed.weights - fixed.workspace - kHeadroomBytes) / page_bytes;
 
-  const int64_t wanted = ceil_div(
-      options.cache_tokens.value_or(std::clamp<int64_t>(options.wanted_cache_tokens, 1, kMaxCacheTokens)), kPageSize);
+  const int64_t wanted = options.cache_pages();
   const int64_t least = options.cache_tokens ? wanted : 1;
   if (room < least) {
     refuse(

@@ -58,7 +58,7 @@ void run_replay(const Experiment& experiment, Job& job) {
   if (orders.draft) {
     DrafterOptions options = experiment.drafter;
     options.wanted_cache_tokens = orders.wanted_cache_tokens;
-    options.inspect = experiment.replay.top_logits > 0 || experiment.replay.final_hidden;
+    options.inspect = experiment.replay.inspects();
     LocalDrafter shard(options, job.world);
     lead(shard, job.world,
          [&](Drafter& drafter) { summary = replay->run(drafter, job.last_will, [&] { return describe(shard); }); });

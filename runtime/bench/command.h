@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/experiment.h"
+#include "runtime/job.h"
+
+namespace dspark {
+
+/// `dspark bench`, on every rank.
+void run_bench(const Experiment& experiment, bool profile, Job& job);
+
+/// The drafter that a bench runs: sized for the sweep, whatever `runtime.max_batch` says.
+DrafterOptions bench_options(const Experiment& experiment, const DrafterConfig& config);
+
+}  // namespace dspark

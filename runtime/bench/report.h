@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/bench/collective_sweep.h"
+#include "runtime/bench/rounds.h"
+#include "runtime/reports/result_json.h"
+
+namespace dspark {
+
+/// All that one bench measured.
+struct BenchReport {
+  struct Round {
+    RoundLoad load;
+    RoundTimes times;
+    double floor_ms = 0;
+  };
+
+  struct Prefill {
+    int tokens = 0;
+    double ms = 0;
+    double floor_ms = 0;
+  };
+
+  Platform platform;
+  int one_rank_of = 1;
+  Ceilings ceilings;
+  std::vector<Round> rounds;
+  std::optional<Prefill> prefill;
+  std::vector<CollectiveTimes> collectives;
+  MemoryUse memory;
+};
+
+ResultJson to_json(const BenchReport& report, const Experiment& experiment);
+std::string to_text(const BenchReport& report);
+
+}  // namespace dspark

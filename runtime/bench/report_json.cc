@@ -1,0 +1,59 @@
+#include <nlohmann/json.hpp>
+
+#include "runtime/bench/report.h"
+
+namespace dspark {
+namespace {
+
+ResultJson to_json(const BenchReport::Round& round, const BenchReport& report) {
+  ResultJson row{{"batch", round.load.batch},
+                 {"context", round.load.context},
+                 {"weights", "bf16"},
+                 {"kv_cache", "bf16"},
+                 {"ranks", report.platform.ranks.size()},
+                 {"one_rank_of", report.one_rank_of},
+                 {"step_ms", round.times.step_ms},
+                 {"p99_ms", round.times.p99_ms},
+                 {"call_ms", round.times.call_ms},
+                 {"floor_ms", round.floor_ms}};
+  for (const OperationTime& op : round.times.profile) {
+    row["profile"].push_back({{"operation", op.name},
+                              {"calls", op.calls},
+                              {"ms", op.ms},
+                              {"bytes", op.cost.bytes},
+                              {"flops", op.cost.flops}});
+  }
+  return row;
+}
+
+ResultJson to_json(const CollectiveTimes& times) {
+  return {{"transport", name_of(times.transport)},
+          {"ranks", times.ranks},
+          {"streams", times.streams},
+          {"rows", times.rows},
+          {"width", times.width},
+          {"fused_us", times.fused_us},
+          {"unfused_us", times.unfused_us}};
+}
+
+}  // namespace
+
+ResultJson to_json(const BenchReport& report, const Experiment& experiment) {
+  ResultJson json{{"format_version", kResultFormatVersion}};
+  json.update(to_json(report.platform));
+  json["read_gb_s"] = report.ceilings.bytes_per_ms / 1e6;
+  json["tflop_s"] = report.ceilings.flops_per_ms / 1e9;
+  json["rows"] = ResultJson::array();
+  for (const BenchReport::Round& round : report.rounds) json["rows"].push_back(to_json(round, report));
+  json["prefill"] = nullptr;
+  if (const auto& prefill = report.prefill) {
+    json["prefill"] = {{"tokens", prefill->tokens}, {"ms", prefill->ms}, {"floor_ms", prefill->floor_ms}};
+  }
+  json["collectives"] = ResultJson::array();
+  for (const CollectiveTimes& times : report.collectives) json["collectives"].push_back(to_json(times));
+  json["memory"] = to_json(report.memory);
+  json["experiment"] = to_json(experiment);
+  return json;
+}
+
+}  // namespace dspark

@@ -1,0 +1,62 @@
+#include "runtime/bench/report.h"
+#include "runtime/reports/text_table.h"
+
+namespace dspark {
+namespace {
+
+std::string fixed(double value, int digits) { return fmt::format("{:.{}f}", value, digits); }
+
+std::string rounds_text(const std::vector<BenchReport::Round>& rounds) {
+  TextTable table({"batch", "context", "step ms", "p99 ms", "call ms", "floor ms", "step / floor"});
+  for (const auto& [load, times, floor] : rounds) {
+    table.add({std::to_string(load.batch), std::to_string(load.context), fixed(times.step_ms, 3),
+               fixed(times.p99_ms, 3), fixed(times.call_ms, 3), fixed(floor, 3), fixed(times.step_ms / floor, 3)});
+  }
+  return table.text();
+}
+
+std::string profile_text(const BenchReport::Round& round) {
+  TextTable table({"operation", "calls", "us", "MB", "GB/s", "TFLOP/s"});
+  for (const OperationTime& op : round.times.profile) {
+    // An operation that hides behind its neighbours can measure as nothing, or less.
+    const auto rate = [&](double amount, double unit) {
+      return amount > 0 && op.ms > 0 ? fixed(amount / op.ms / unit, 0) : "";
+    };
+    table.add({op.name, std::to_string(op.calls), fixed(1e3 * op.ms, 1), fixed(op.cost.bytes / 1e6, 1),
+               rate(op.cost.bytes, 1e6), rate(op.cost.flops, 1e9)});
+  }
+  return fmt::format("Batch {}, context {}:\n{}", round.load.batch, round.load.context, table.text());
+}
+
+std::string collectives_text(const std::vector<CollectiveTimes>& collectives) {
+  TextTable table({"reduction", "ranks", "rows", "fused us", "unfused us"});
+  for (const CollectiveTimes& times : collectives) {
+    table.add({fmt::format("{}{}", name_of(times.transport), times.streams ? ", as streams of one GPU" : ""),
+               std::to_string(times.ranks), std::to_string(times.rows), fixed(times.fused_us, 2),
+               fixed(times.unfused_us, 2)});
+  }
+  return table.text();
+}
+
+}  // namespace
+
+std::string to_text(const BenchReport& report) {
+  const Platform& platform = report.platform;
+  std::string text = fmt::format("{} x {}: reads {:.0f} GB/s and multiplies at {:.4g} TFLOP/s\n", platform.ranks.size(),
+                                 platform.ranks.front().device, report.ceilings.bytes_per_ms / 1e6,
+                                 report.ceilings.flops_per_ms / 1e9);
+  if (report.one_rank_of > 1)
+    text += fmt::format("One rank's share of {}, without communication\n", report.one_rank_of);
+  if (!report.rounds.empty()) text += fmt::format("\n{}", rounds_text(report.rounds));
+  for (const BenchReport::Round& round : report.rounds) {
+    if (!round.times.profile.empty()) text += fmt::format("\n{}", profile_text(round));
+  }
+  if (const auto& prefill = report.prefill) {
+    text += fmt::format("\nPrefill of {} tokens: {:.3f} ms, {:.0f}% of the speed that the floor allows\n",
+                        prefill->tokens, prefill->ms, 100 * prefill->floor_ms / prefill->ms);
+  }
+  if (!report.collectives.empty()) text += fmt::format("\n{}", collectives_text(report.collectives));
+  return text;
+}
+
+}  // namespace dspark

@@ -1,0 +1,76 @@
+#include "runtime/bench/rounds.h"
+
+#include <algorithm>
+
+#include "runtime/bench/samples.h"
+
+namespace dspark {
+
+DrafterBench::DrafterBench(LocalDrafter& drafter, int repeats)
+    : drafter_(drafter),
+      started_(drafter.internals()),
+      repeats_(repeats),
+      arena_(started_.rank->device()),
+      taps_(arena_.matrix<Bf16>(started_.blueprint->options.prefill_rows,
+                                drafter.config().taps() * drafter.config().tap_width)) {
+  started_.rank->device().fill({.out = taps_});
+}
+
+void DrafterBench::extend(RequestId request, int rows) {
+  const DrafterConfig& config = drafter_.config();
+  for (; rows > 0; rows -= taps_.rows) {
+    drafter_.extend_request(request, {.data = taps_.data,
+                                      .rows = std::min(rows, taps_.rows),
+                                      .taps = config.taps(),
+                                      .width = config.tap_width,
+                                      .on_device = true});
+  }
+}
+
+RoundTimes DrafterBench::time_rounds(const RoundLoad& load, bool profile) {
+  const int settled = load.context - load.block_rows - load.new_rows;
+  const Range vocabulary = started_.blueprint->options.one_rank_of > 1 ? started_.blueprint->shape.vocabulary
+                                                                       : Range{0, drafter_.config().vocabulary};
+  std::vector<RequestId> requests;
+  std::vector<int32_t> anchors;
+  for (int r = 0; r < load.batch; ++r) {
+    requests.push_back(drafter_.open_request({.reserve_tokens = settled + load.new_rows}));
+    anchors.push_back(vocabulary.begin + r % std::max(vocabulary.size(), 1));
+    extend(requests.back(), settled);
+  }
+  drafter_.flush();
+
+  Rank& rank = *started_.rank;
+  const Samples calls(rank.world(), repeats_, [&] {
+    for (const RequestId request : requests) drafter_.rewind(request, settled);
+    const Stopwatch stopwatch;
+    for (const RequestId request : requests) extend(request, load.new_rows);
+    drafter_.propose_for(requests, anchors);
+    return stopwatch.elapsed_ms();
+  });
+  const Samples steps(rank.world(), repeats_,
+                      [&] { return rank.device().time([&] { started_.engine->replay_last_round(); }); });
+  rank.group().wait();
+
+  RoundTimes times{.step_ms = steps.median(), .p99_ms = steps.percentile(99), .call_ms = calls.median()};
+  if (profile) times.profile = profile_last_round(started_, load.context);
+  for (const RequestId request : requests) drafter_.close_request(request);
+  return times;
+}
+
+double DrafterBench::time_prefill(int tokens) {
+  // Few, as a GPU that multiplies flat out for long slows its clock.
+  constexpr int kMostRepeats = 5;
+  const auto measure = [&] {
+    const RequestId request = drafter_.open_request({.reserve_tokens = tokens});
+    const Stopwatch stopwatch;
+    extend(request, tokens);
+    drafter_.flush();
+    const double ms = stopwatch.elapsed_ms();
+    drafter_.close_request(request);
+    return ms;
+  };
+  return Samples(started_.rank->world(), std::min(repeats_, kMostRepeats), measure).median();
+}
+
+}  // namespace dspark

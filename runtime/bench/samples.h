@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "collectives/communicator.h"
+
+namespace dspark {
+
+/// Repeated measurements of one thing.
+class Samples {
+ public:
+  explicit Samples(std::vector<double> values);
+  /// Called by every rank. Runs `measure` once to warm up, then `repeats` times, or as often as a few seconds allow.
+  Samples(Communicator& world, int repeats, const std::function<double()>& measure);
+
+  double median() const { return percentile(50); }
+  /// By nearest rank.
+  double percentile(int percent) const;
+
+ private:
+  std::vector<double> sorted_;
+};
+
+}  // namespace dspark

@@ -1,0 +1,117 @@
+#include "runtime/plan/command.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/units.h"
+#include "collectives/gpu_groups.h"
+#include "kernels/devices.h"
+#include "runtime/bench/command.h"
+#include "runtime/blueprint.h"
+#include "runtime/replay/workload.h"
+#include "runtime/reports/output_folder.h"
+#include "runtime/reports/text_table.h"
+
+namespace dspark {
+namespace {
+
+constexpr const char* kResultFile = "plan.json";
+
+struct RankPlan {
+  ShardShape shape;
+  MemoryUse memory;
+  /// On a GPU: CUDA itself, and the mailbox of the peer-memory reductions.
+  int64_t overhead = 0;
+  int64_t round_bytes = 0;
+
+  int64_t total() const { return memory.weights + memory.cache + memory.workspace + overhead; }
+};
+
+/// The weights that a round reads. The Markov projection counts once per draft, and the key and value projections
+/// twice: for the context and for the block.
+int64_t round_bytes(const Blueprint& blueprint) {
+  int64_t bytes = blueprint.cache_bytes_per_token() * blueprint.shape.hidden;
+  for (const Resident& resident : blueprint.weights) {
+    const bool per_draft = std::string_view(resident.name) == "markov_w2";
+    if (!resident.lookup) bytes += resident.bytes() * (per_draft ? blueprint.draft_tokens() : 1);
+  }
+  return bytes;
+}
+
+DrafterOptions replay_options(const Experiment& experiment, const DrafterConfig& config) {
+  CaptureSet captures(experiment.replay, config);
+  DrafterOptions options = experiment.drafter;
+  options.wanted_cache_tokens = survey(captures, std::vector<bool>(captures.size()), options, config).cache_tokens;
+  options.inspect = experiment.replay.inspects();
+  return options;
+}
+
+RankPlan plan_rank(const Blueprint& blueprint, int ranks, int64_t cache_tokens) {
+  RankPlan plan{
+      .shape = blueprint.shape, .memory = blueprint.memory(cache_tokens), .round_bytes = round_bytes(blueprint)};
+  if (blueprint.options.device != DeviceKind::kCpu) {
+    plan.overhead = kCudaOverheadBytes;
+    if (ranks > 1) plan.overhead += mailbox_bytes(blueprint.reduction_limits(), std::min(ranks, kMaxPeers));
+  }
+  return plan;
+}
+
+std::string to_text(const std::vector<RankPlan>& plans) {
+  const auto span = [](Range range) { return fmt::format("{}-{}", range.begin, range.end - 1); };
+  TextTable table({"rank", "heads", "MLP", "vocabulary", "tap columns", "weights", "cache", "workspace", "CUDA",
+                   "total", "read per round"});
+  for (size_t rank = 0; rank < plans.size(); ++rank) {
+    const RankPlan& plan = plans[rank];
+    table.add({std::to_string(rank), span(plan.shape.heads), span(plan.shape.mlp), span(plan.shape.vocabulary),
+               span(plan.shape.tap_columns), format_bytes(plan.memory.weights), format_bytes(plan.memory.cache),
+               format_bytes(plan.memory.workspace), format_bytes(plan.overhead), format_bytes(plan.total()),
+               format_bytes(plan.round_bytes)});
+  }
+  return table.text();
+}
+
+ResultJson to_json(const RankPlan& plan) {
+  const auto span = [](Range range) { return ResultJson::array({range.begin, range.end}); };
+  return {{"heads", span(plan.shape.heads)},
+          {"mlp", span(plan.shape.mlp)},
+          {"vocabulary", span(plan.shape.vocabulary)},
+          {"tap_columns", span(plan.shape.tap_columns)},
+          {"weights_bytes", plan.memory.weights},
+          {"cache_bytes", plan.memory.cache},
+          {"workspace_bytes", plan.memory.workspace},
+          {"cuda_bytes", plan.overhead},
+          {"total_bytes", plan.total()},
+          {"round_bytes", plan.round_bytes}};
+}
+
+void plan(const Experiment& experiment, int ranks, const OutputOptions& output_options) {
+  const OutputFolder output(output_options, {kResultFile});
+  const DrafterConfig config = read_drafter_config(experiment.drafter.path);
+  const bool replays = !experiment.replay.captures.empty();
+  const DrafterOptions options = replays ? replay_options(experiment, config) : bench_options(experiment, config);
+  const int64_t cache_tokens = int64_t{options.cache_pages()} * kPageSize;
+
+  std::vector<RankPlan> plans;
+  ResultJson json{{"format_version", kResultFormatVersion}, {"ranks", ranks}, {"cache_tokens", cache_tokens}};
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Blueprint blueprint(options, config, {rank, ranks});
+    plans.push_back(plan_rank(blueprint, ranks, cache_tokens));
+    json["cache_bytes_per_token"] = blueprint.cache_bytes_per_token();
+    json["shards"].push_back(to_json(plans.back()));
+  }
+  fmt::print("For `{}`, with a cache of {} tokens:\n{}", replays ? "replay" : "bench", cache_tokens, to_text(plans));
+  fmt::print(
+      "A round also reads {} bytes per token of context. Every rank holds the whole cache, the projections into the\n"
+      "latents and the Markov embedding; all else is split.\n",
+      json["cache_bytes_per_token"].get<int64_t>());
+  output.write(kResultFile, json);
+}
+
+}  // namespace
+
+void run_plan(const Experiment& experiment, int ranks, Job& job) {
+  job.world.agree([&] {
+    if (job.world.rank() == 0) plan(experiment, ranks, job.output);
+  });
+}
+
+}  // namespace dspark
