@@ -6,9 +6,10 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 launch/setup.sh
+rm -rf build/demo
 # The system's Python, since that is the one that apt gave NumPy.
-/usr/bin/python3 tests/conformance/make_case.py configs/demo build/demo
-launch/mpirun.sh -np 2 -- replay configs/demo/experiment.yaml --output results/demo --overwrite "$@"
+/usr/bin/python3 tests/conformance/make_case.py tests/conformance/mla-small build/demo
+launch/mpirun.sh -np 2 -- replay build/demo/experiment.yaml --output results/demo --overwrite "$@"
 
 cat <<EOF
 
