@@ -4,6 +4,7 @@
 
 #include "kernels/phase.h"
 #include "runtime/inspection.h"
+#include "runtime/non_finite_logits.h"
 #include "runtime/round_shapes.h"
 
 namespace dspark {
@@ -76,9 +77,7 @@ std::vector<Draft> Engine::drafts(int requests) {
   std::vector<Draft> drafts(requests);
   for (int r = 0; r < requests; ++r) {
     for (const DraftToken& token : plan_buffer_.result(r)) {
-      if (!std::isfinite(score_of(token.winner))) {
-        refuse("request {} of the batch has logits that are not finite; look for NaN or infinity in its taps", r);
-      }
+      if (!std::isfinite(score_of(token.winner))) throw NonFiniteLogits(r);
       drafts[r].tokens.push_back(token_of(token.winner));
       if (blueprint_.config.confidence_head) drafts[r].confidence.push_back(token.confidence);
     }

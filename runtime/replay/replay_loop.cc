@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/stable_hash.h"
+#include "runtime/non_finite_logits.h"
 #include "runtime/replay/round_cursor.h"
 #include "runtime/replay/round_line.h"
 
@@ -111,7 +112,13 @@ class ReplayLoop {
     const Stopwatch stopwatch;
     for (const auto& [request, taps] : extensions) request->extend(taps);
     if (ready.empty()) return;
-    const std::vector<Draft> drafts = drafter_.propose(requests, anchors);
+    std::vector<Draft> drafts;
+    try {
+      drafts = drafter_.propose(requests, anchors);
+    } catch (const NonFiniteLogits& error) {
+      const Flight& flight = *ready[error.request()];
+      refuse("{}: at position {}, {}", flight.capture.source, flight.cursor.position(), NonFiniteLogits::kCause);
+    }
     listener_.on_step(stopwatch.elapsed(), static_cast<int>(ready.size()));
 
     for (size_t i = 0; i < ready.size(); ++i) {

@@ -9,6 +9,7 @@
 #include "base/mapped_file.h"
 #include "model/safetensors.h"
 #include "tests/support/conformance.h"
+#include "tests/support/devices.h"
 #include "tests/support/safetensors_writer.h"
 
 namespace dspark::test {
@@ -86,6 +87,32 @@ TEST_F(ReplayCommand, RefusesNanTapsOnceAndKeepsWhatWasFinished) {
   const JsonValue summary = JsonValue::read(out / "summary.json");
   EXPECT_TRUE(summary["partial"].boolean());
   EXPECT_EQ(summary["requests"].integer(0), 3);
+}
+
+TEST_F(ReplayCommand, NamesTheCaptureWhoseTapsOverflow) {
+  // Unlike mla-odd, this drafter does not normalise its taps before it projects them.
+  fs::remove_all(folder.path());
+  fs::copy(ConformanceCase::named("mla-small").folder(), folder.path(), fs::copy_options::recursive);
+  write_safetensors(folder / "captures/z.safetensors",
+                    {{"token_ids", raw_tensor("I64", {60}, std::vector<int64_t>(60))},
+                     {"hidden_states", raw_tensor("F32", {60, 3, 256}, std::vector(60UL * 3 * 256, 1.7e38F))}});
+  expect_one_refusal("z.safetensors: at position 50, the logits are not finite");
+}
+
+class ReplayOverNccl : public ReplayCommand, public testing::WithParamInterface<const char*> {
+ protected:
+  void SetUp() override {
+    ReplayCommand::SetUp();
+    need_gpu();
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, ReplayOverNccl, testing::Values("cuda"), [](const auto& test) { return test.param; });
+
+TEST_P(ReplayOverNccl, RefusesNanTapsOnce) {
+  write_capture("z", 0, NAN);
+  // One at a time, so that rounds have run over NCCL before the refusal.
+  expect_one_refusal("z.safetensors: the taps of position 0",
+                     {"--set=runtime.device=cuda", "--set=runtime.collectives=nccl", "--set=runtime.max_batch=1"});
 }
 
 TEST_F(ReplayCommand, ScoresFromAnEmptyContextAndWithoutDrafts) {
