@@ -18,6 +18,10 @@ Shard checked(Shard shard, const DrafterOptions& options, const DrafterConfig& c
   check_range("runtime.max_batch", options.max_batch, 1, kMaxBatch);
   check_range("runtime.prefill_rows", options.prefill_rows, 1, kMaxPrefillRows);
   check_range("runtime.cache_tokens", options.cache_tokens.value_or(1), 1, kMaxCacheTokens);
+  if (options.one_rank_of > 1) {
+    if (shard.ranks > 1) refuse("bench.one_rank_of is {}, which needs a job of one rank", options.one_rank_of);
+    shard = {options.one_rank_of - 1, options.one_rank_of};
+  }
   if (shard.ranks > config.mla.heads) {
     refuse("{} has {} attention heads, too few for {} ranks; start at most {}", options.path.string(), config.mla.heads,
            shard.ranks, config.mla.heads);

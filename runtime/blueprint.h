@@ -13,7 +13,8 @@ namespace dspark {
 
 /// All that follows from the options and config.json for one rank, before any device or weight is touched.
 struct Blueprint {
-  /// Refuses options that are out of range, or more ranks than heads.
+  /// `shard` is the rank's place in its job, which DrafterOptions::one_rank_of overrides. Refuses options that are out
+  /// of range, or more ranks than heads.
   Blueprint(DrafterOptions drafter_options, DrafterConfig drafter_config, Shard shard);
 
   int draft_tokens() const { return options.draft_tokens(config); }

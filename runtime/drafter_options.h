@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 
 #include "base/clock.h"
 #include "collectives/platform.h"
@@ -43,6 +44,8 @@ struct DrafterOptions {
   bool inspect = false;
   /// Above 1, a lone rank holds the largest share of this many ranks. Its times are real; its drafts mean nothing.
   int one_rank_of = 1;
+  /// What to do when memory is short, from a driver that chose the sizes itself. Empty: lower the `runtime` keys.
+  std::string memory_advice;
 
   int draft_tokens(const DrafterConfig& config) const { return tokens.value_or(config.block_size.value_or(7)); }
   int block_rows(const DrafterConfig& config) const {

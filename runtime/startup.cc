@@ -6,20 +6,14 @@
 #include <optional>
 
 #include "base/mapped_file.h"
+#include "base/stable_hash.h"
 #include "base/units.h"
 
 namespace dspark {
 namespace {
 
-Shard shard_of(const DrafterOptions& options, const Communicator& world) {
-  if (options.one_rank_of <= 1) return {world.rank(), world.size()};
-  if (world.size() > 1) refuse("bench.one_rank_of is {}, which needs a job of one rank", options.one_rank_of);
-  return {options.one_rank_of - 1, options.one_rank_of};
-}
-
-void check_same_checkpoint(const DrafterOptions& options, const WeightFiles* files, Communicator& world) {
-  const size_t config = std::hash<std::string_view>{}(MappedFile(options.path / "config.json").text());
-  const std::vector<uint64_t> prints = world.gather_value(random_bits(config, files ? files->fingerprint() : 0));
+void check_same_checkpoint(uint64_t fingerprint, Communicator& world) {
+  const std::vector<uint64_t> prints = world.gather_value(fingerprint);
   const auto other = std::ranges::find_if(prints, [&](uint64_t print) { return print != prints[0]; });
   if (other != prints.end()) {
     throw AgreedInputError(fmt::format("ranks 0 and {} read different checkpoints; give every host the same files",
@@ -40,28 +34,36 @@ int affordable_pages(const Blueprint& blueprint, const Rank& rank) {
   const int64_t wanted = options.cache_pages();
   const int64_t least = options.cache_tokens ? wanted : 1;
   if (room < least) {
-    refuse(
-        "a rank needs {} for weights, {} for {} cache tokens and {} to work in, but has {} free; {}",
-        format_bytes(fixed.weights), format_bytes(least * page_bytes), least * kPageSize,
-        format_bytes(fixed.workspace + kHeadroomBytes), format_bytes(available),
-        room > 0 ? "lower runtime.cache_tokens" : "use more GPUs, or lower runtime.max_batch and runtime.prefill_rows");
+    const char* usual_advice =
+        room > 0 ? "lower runtime.cache_tokens" : "use more GPUs, or lower runtime.max_batch and runtime.prefill_rows";
+    refuse("a rank needs {} for weights, {} for {} cache tokens and {} to work in, but has {} free; {}",
+           format_bytes(fixed.weights), format_bytes(least * page_bytes), least * kPageSize,
+           format_bytes(fixed.workspace + kHeadroomBytes), format_bytes(available),
+           options.memory_advice.empty() ? usual_advice : options.memory_advice);
   }
   return static_cast<int>(std::min(wanted, room));
 }
 
 }  // namespace
 
+uint64_t checkpoint_fingerprint(const DrafterOptions& options, const WeightFiles* files) {
+  StableHash hash;
+  hash.add(MappedFile(options.path / "config.json").bytes());
+  if (files != nullptr) hash.add(std::to_string(files->fingerprint()));
+  return hash.value();
+}
+
 StartedRank start_rank(const DrafterOptions& options, Communicator& world) {
   StartedRank started;
   std::optional<WeightFiles> opened;
   world.agree([&] {
     started.blueprint =
-        std::make_unique<Blueprint>(options, read_drafter_config(options.path), shard_of(options, world));
+        std::make_unique<Blueprint>(options, read_drafter_config(options.path), Shard{world.rank(), world.size()});
     if (!options.random_weights) opened.emplace(started.blueprint->weights, options.path, options.target);
   });
   const Blueprint& blueprint = *started.blueprint;
   const WeightFiles* files = opened ? &*opened : nullptr;
-  check_same_checkpoint(options, files, world);
+  check_same_checkpoint(checkpoint_fingerprint(options, files), world);
 
   started.rank = std::make_unique<Rank>(
       RankOptions{options.device, options.collectives, options.kernels, options.timeout, blueprint.reduction_limits()},

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "collectives/gpu_groups.h"
+#include "kernels/devices.h"
 #include "runtime/bench/report.h"
 #include "runtime/reports/output_folder.h"
 
@@ -37,6 +38,40 @@ int prefill_tokens(const Experiment& experiment, const DrafterConfig& config) {
   return std::min(experiment.bench.prefill_tokens, config.max_positions - 1);
 }
 
+/// Makes the cache as large as the sweep needs, unless the experiment asks for a larger one.
+void size_cache(DrafterOptions& options) {
+  constexpr const char* kSweepKeys = "bench.batch, bench.context or bench.prefill_tokens";
+  const int64_t needed = options.wanted_cache_tokens;
+  if (needed > kMaxCacheTokens) {
+    refuse("the sweep needs {} cache tokens, but the limit is {}; lower {}", needed, kMaxCacheTokens, kSweepKeys);
+  }
+  options.cache_tokens = options.cache_tokens.value_or(needed);
+  const int64_t held = int64_t{options.cache_pages()} * kPageSize;
+  if (held < needed) {
+    refuse("the sweep needs {} cache tokens, but runtime.cache_tokens is {}; raise it, or lower {}", needed,
+           *options.cache_tokens, kSweepKeys);
+  }
+  options.memory_advice = held > needed ? "leave runtime.cache_tokens at auto, which is what the sweep needs"
+                                        : fmt::format("use more GPUs, or lower {}", kSweepKeys);
+}
+
+void prepare_stream_ranks(int streams, const Communicator& world) {
+  if (world.size() > 1) refuse("bench.stream_ranks is {}, which needs a job of one rank", streams);
+  allow_stream_ranks();
+  if (const GpuSurvey survey = survey_gpus(); survey.gpus.empty()) {
+    refuse("bench.stream_ranks is {}, which needs a GPU: {}", streams, survey.why_none);
+  }
+}
+
+/// With the values that the bench runs with, where it or the checkpoint chose them.
+Experiment resolve(Experiment experiment, const DrafterConfig& config) {
+  experiment.drafter = bench_options(experiment, config);
+  experiment.drafter.tokens = experiment.drafter.draft_tokens(config);
+  experiment.drafter.taps = experiment.drafter.tap_kind(config);
+  experiment.bench.prefill_tokens = prefill_tokens(experiment, config);
+  return experiment;
+}
+
 BenchReport measure(const Experiment& experiment, LocalDrafter& drafter, bool profile) {
   const DrafterConfig& config = drafter.config();
   Rank& rank = *drafter.internals().rank;
@@ -48,7 +83,7 @@ BenchReport measure(const Experiment& experiment, LocalDrafter& drafter, bool pr
       spdlog::info("timing batch {}, context {}", load.batch, load.context);
       report.rounds.push_back({load, bench.time_rounds(load, profile)});
     }
-    if (const int tokens = prefill_tokens(experiment, config); tokens > 0) {
+    if (const int tokens = experiment.bench.prefill_tokens; tokens > 0) {
       spdlog::info("timing a prefill of {} tokens", tokens);
       report.prefill = {tokens, bench.time_prefill(tokens)};
     }
@@ -70,7 +105,7 @@ DrafterOptions bench_options(const Experiment& experiment, const DrafterConfig& 
   DrafterOptions options = experiment.drafter;
   options.one_rank_of = experiment.bench.one_rank_of;
   options.max_batch = 1;
-  options.wanted_cache_tokens = cache_footprint(prefill_tokens(experiment, config), options, config);
+  options.wanted_cache_tokens = cache_footprint(std::max(prefill_tokens(experiment, config), 1), options, config);
   for (const RoundLoad& load : sweep_of(experiment, config)) {
     options.max_batch = std::max(options.max_batch, load.batch);
     // Or the new rows would take a pass of their own, outside the timed graph.
@@ -78,26 +113,25 @@ DrafterOptions bench_options(const Experiment& experiment, const DrafterConfig& 
     const int64_t each = cache_footprint(load.context - load.block_rows, options, config);
     options.wanted_cache_tokens = std::max(options.wanted_cache_tokens, load.batch * each);
   }
-  options.cache_tokens = options.cache_tokens.value_or(options.wanted_cache_tokens);
+  size_cache(options);
   return options;
 }
 
 void run_bench(const Experiment& experiment, bool profile, Job& job) {
   std::optional<OutputFolder> output;
-  DrafterOptions options;
+  Experiment resolved;
   job.world.agree([&] {
-    if (experiment.bench.stream_ranks > 1 && job.world.size() > 1) refuse("bench.stream_ranks needs a job of one rank");
-    options = bench_options(experiment, read_drafter_config(experiment.drafter.path));
+    if (experiment.bench.stream_ranks > 1) prepare_stream_ranks(experiment.bench.stream_ranks, job.world);
+    resolved = resolve(experiment, read_drafter_config(experiment.drafter.path));
     if (job.world.rank() == 0) output.emplace(job.output, std::vector<std::string>{kResultFile});
   });
 
-  if (experiment.bench.stream_ranks > 1) allow_stream_ranks();
-  LocalDrafter drafter(options, job.world);
+  LocalDrafter drafter(resolved.drafter, job.world);
   job.world.agree([&] {
-    const BenchReport report = measure(experiment, drafter, profile);
+    const BenchReport report = measure(resolved, drafter, profile);
     if (!output) return;
     fmt::print("{}", to_text(report));
-    output->write(kResultFile, to_json(report, experiment));
+    output->write(kResultFile, to_json(report, resolved));
   });
 }
 

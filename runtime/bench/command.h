@@ -8,7 +8,8 @@ namespace dspark {
 /// `dspark bench`, on every rank.
 void run_bench(const Experiment& experiment, bool profile, Job& job);
 
-/// The drafter that a bench runs: sized for the sweep, whatever `runtime.max_batch` says.
+/// The drafter that a bench runs: sized for the sweep, whatever `runtime.max_batch` says. Refuses a sweep that
+/// `runtime.cache_tokens` cannot hold.
 DrafterOptions bench_options(const Experiment& experiment, const DrafterConfig& config);
 
 }  // namespace dspark

@@ -12,6 +12,7 @@ ResultJson to_json(const BenchReport::Round& round, const BenchReport& report) {
                  {"kv_cache", "bf16"},
                  {"ranks", report.platform.ranks.size()},
                  {"one_rank_of", report.one_rank_of},
+                 {"repeats", round.times.repeats},
                  {"step_ms", round.times.step_ms},
                  {"p99_ms", round.times.p99_ms},
                  {"call_ms", round.times.call_ms},

@@ -52,7 +52,8 @@ RoundTimes DrafterBench::time_rounds(const RoundLoad& load, bool profile) {
                       [&] { return rank.device().time([&] { started_.engine->replay_last_round(); }); });
   rank.group().wait();
 
-  RoundTimes times{.step_ms = steps.median(), .p99_ms = steps.percentile(99), .call_ms = calls.median()};
+  RoundTimes times{
+      .step_ms = steps.median(), .p99_ms = steps.percentile(99), .repeats = steps.count(), .call_ms = calls.median()};
   if (profile) times.profile = profile_last_round(started_, load.context);
   for (const RequestId request : requests) drafter_.close_request(request);
   return times;

@@ -12,6 +12,8 @@ struct RoundTimes {
   /// The graph, by the device's clock.
   double step_ms = 0;
   double p99_ms = 0;
+  /// The rounds that these two come from.
+  int repeats = 0;
   /// The public calls, by the host's: `extend` for each request, then `propose`.
   double call_ms = 0;
   std::vector<OperationTime> profile;

@@ -11,9 +11,10 @@ namespace dspark {
 class Samples {
  public:
   explicit Samples(std::vector<double> values);
-  /// Called by every rank. Runs `measure` once to warm up, then `repeats` times, or as often as a few seconds allow.
+  /// Called by every rank. Runs `measure` once to warm up, then `repeats` times, or as often as about 3 s allow.
   Samples(Communicator& world, int repeats, const std::function<double()>& measure);
 
+  int count() const { return static_cast<int>(sorted_.size()); }
   double median() const { return percentile(50); }
   /// By nearest rank.
   double percentile(int percent) const;

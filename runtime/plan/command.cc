@@ -50,7 +50,9 @@ RankPlan plan_rank(const Blueprint& blueprint, int ranks, int64_t cache_tokens) 
       .shape = blueprint.shape, .memory = blueprint.memory(cache_tokens), .round_bytes = round_bytes(blueprint)};
   if (blueprint.options.device != DeviceKind::kCpu) {
     plan.overhead = kCudaOverheadBytes;
-    if (ranks > 1) plan.overhead += mailbox_bytes(blueprint.reduction_limits(), std::min(ranks, kMaxPeers));
+    if (ranks > 1 && blueprint.options.collectives != Transport::kNccl) {
+      plan.overhead += mailbox_bytes(blueprint.reduction_limits(), std::min(ranks, kMaxPeers));
+    }
   }
   return plan;
 }
@@ -91,13 +93,18 @@ void plan(const Experiment& experiment, int ranks, const OutputOptions& output_o
   const int64_t cache_tokens = int64_t{options.cache_pages()} * kPageSize;
 
   std::vector<RankPlan> plans;
-  ResultJson json{{"format_version", kResultFormatVersion}, {"ranks", ranks}, {"cache_tokens", cache_tokens}};
+  ResultJson json{{"format_version", kResultFormatVersion},
+                  {"ranks", ranks},
+                  {"one_rank_of", options.one_rank_of},
+                  {"cache_tokens", cache_tokens}};
   for (int rank = 0; rank < ranks; ++rank) {
     const Blueprint blueprint(options, config, {rank, ranks});
+    if (options.device == DeviceKind::kCuda) blueprint.check_gpu_limits();
     plans.push_back(plan_rank(blueprint, ranks, cache_tokens));
     json["cache_bytes_per_token"] = blueprint.cache_bytes_per_token();
     json["shards"].push_back(to_json(plans.back()));
   }
+  if (options.one_rank_of > 1) fmt::print("One rank's share of {}.\n", options.one_rank_of);
   fmt::print("For `{}`, with a cache of {} tokens:\n{}", replays ? "replay" : "bench", cache_tokens, to_text(plans));
   fmt::print(
       "A round also reads {} bytes per token of context. Every rank holds the whole cache, the projections into the\n"

@@ -4,27 +4,21 @@
 
 #include <optional>
 
-#include "base/mapped_file.h"
-#include "base/stable_hash.h"
 #include "model/weight_files.h"
 #include "runtime/blueprint.h"
 #include "runtime/lead.h"
 #include "runtime/local_drafter.h"
 #include "runtime/replay/replay.h"
 #include "runtime/replay/summary_text.h"
+#include "runtime/startup.h"
 
 namespace dspark {
 namespace {
 
-/// Notices a checkpoint that was trained further in place, or another LM head at the same path.
 std::string drafter_fingerprint(const DrafterOptions& options, const DrafterConfig& config) {
-  StableHash hash;
-  hash.add(MappedFile(options.path / "config.json").bytes());
-  if (!options.random_weights) {
-    const Blueprint whole(options, config, {0, 1});
-    hash.add(std::to_string(WeightFiles(whole.weights, options.path, options.target).fingerprint()));
-  }
-  return fmt::format("{:016x}", hash.value());
+  std::optional<WeightFiles> files;
+  if (!options.random_weights) files.emplace(Blueprint(options, config, {}).weights, options.path, options.target);
+  return fmt::format("{:016x}", checkpoint_fingerprint(options, files ? &*files : nullptr));
 }
 
 ResultJson describe(const LocalDrafter& drafter) {

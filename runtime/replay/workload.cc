@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "kernels/cache.h"
 #include "runtime/replay/round_cursor.h"
 
 namespace dspark {
@@ -44,6 +45,12 @@ Workload survey(CaptureSet& captures, const std::vector<bool>& finished, const D
     }
     longest_contexts.insert(context);
     if (std::ssize(longest_contexts) > options.max_batch) longest_contexts.erase(longest_contexts.begin());
+  }
+
+  const int64_t least = cache_footprint(work.longest_context, options, config);
+  if (options.cache_tokens && !longest_contexts.empty() && least > int64_t{options.cache_pages()} * kPageSize) {
+    refuse("{}: a context of {} tokens and its block need {} cache tokens, but runtime.cache_tokens is {}; raise it",
+           work.longest_source, work.longest_context, least, *options.cache_tokens);
   }
 
   // A drafter needs a cache even if there is nothing to draft.
