@@ -1,5 +1,8 @@
 target_sources(dspark_tests PRIVATE
+  bench/command_test.cc
+  bench/floor_test.cc
   captures/capture_set_test.cc
+  doctor/command_test.cc
   drafter_block_test.cc
   drafter_loading_test.cc
   drafter_ranks_test.cc
@@ -7,7 +10,10 @@ target_sources(dspark_tests PRIVATE
   drafter_requests_test.cc
   drafter_sampling_test.cc
   drafter_settings_test.cc
+  drafter_taps_test.cc
+  plan/command_test.cc
   replay/command_test.cc
   replay/replay_test.cc
   replay/resume_test.cc
-  reports/reports_test.cc)
+  reports/reports_test.cc
+  round_shapes_test.cc)
