@@ -41,9 +41,10 @@ struct StreamRanks {
 /// Call before the process first uses a GPU, so that no two ranks' streams share a hardware queue.
 inline void allow_stream_ranks() { setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0); }
 
-/// Without KernelSet::kPortable, a kernel's blocks take their places while its predecessor still runs. Large ones could
-/// then fill the GPU and keep out the rank that they wait for, so only small ones may follow a collective.
-StreamRanks make_stream_ranks(int ranks, ReductionLimits limits, Seconds timeout, KernelSet kernels = KernelSet::kAuto);
+/// With `overlap`, a kernel's blocks take their places while its predecessor still runs, as on a GPU of their own.
+/// Large ones could then fill this GPU and keep out the rank that they wait for, so only small ones may follow a
+/// collective.
+StreamRanks make_stream_ranks(int ranks, ReductionLimits limits, Seconds timeout, bool overlap = true);
 
 /// Of the CUDA driver, runtime and libraries. Empty in a build without them.
 std::map<std::string, std::string> gpu_library_versions();

@@ -10,7 +10,7 @@ GpuGroup connect_gpus(Transport /*wanted*/, Device& /*device*/, Communicator& /*
   refuse("{}", survey_gpus().why_none);
 }
 
-StreamRanks make_stream_ranks(int /*ranks*/, ReductionLimits /*limits*/, Seconds /*timeout*/, KernelSet /*kernels*/) {
+StreamRanks make_stream_ranks(int /*ranks*/, ReductionLimits /*limits*/, Seconds /*timeout*/, bool /*overlap*/) {
   refuse("{}", survey_gpus().why_none);
 }
 

@@ -1,6 +1,7 @@
 #include "collectives/rank.h"
 
 #include <omp.h>
+#include <sched.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
@@ -59,7 +60,7 @@ void Rank::open_device(const RankOptions& options) {
   for (std::string& host : world_.gather_text(host_name(), Patience::kWhileAlive)) {
     platform_.ranks.push_back({.host = std::move(host)});
   }
-  claim_threads(static_cast<int>(topology().host_mates(world_.rank()).size()));
+  claim_threads(topology().host_mates(world_.rank()));
 
   Gpu gpu;
   if (platform_.device == DeviceKind::kCuda) {
@@ -77,11 +78,17 @@ void Rank::open_device(const RankOptions& options) {
   }
 }
 
-void Rank::claim_threads(int host_mates) {
-  const int fair_share = std::max(1, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)) / host_mates);
-  threads_ = std::min(fair_share, omp_get_max_threads());
+void Rank::claim_threads(const std::vector<int>& host_mates) {
+  // Ranks that are allowed the same processors divide them.
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  const std::vector<cpu_set_t> all = world_.gather_value(allowed);
+  const auto rivals = std::ranges::count_if(host_mates, [&](int mate) { return CPU_EQUAL(&all[mate], &allowed); });
+  threads_ = std::clamp(omp_get_num_procs() / static_cast<int>(rivals), 1, omp_get_max_threads());
+
   // Two logical processors may be the two halves of one core.
-  const std::vector<int> pinned = world_.gather_value<int>(omp_get_num_procs() < std::min(fair_share, 3));
+  const int64_t fair_share = sysconf(_SC_NPROCESSORS_ONLN) / std::ssize(host_mates);
+  const std::vector<int> pinned = world_.gather_value<int>(omp_get_num_procs() < std::min<int64_t>(fair_share, 3));
   if (platform_.device == DeviceKind::kCpu && std::ranges::count(pinned, 1) > 0) {
     warn("ranks are pinned to one core each while others idle; pass --bind-to none to mpirun, or -c to srun");
   }

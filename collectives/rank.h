@@ -37,7 +37,7 @@ class Rank {
 
  private:
   void open_device(const RankOptions& options);
-  void claim_threads(int host_mates);
+  void claim_threads(const std::vector<int>& host_mates);
   void connect(const RankOptions& options);
 
   Communicator& world_;

@@ -32,11 +32,11 @@ struct MarkovStep {
   Matrix<float> logits;                 // optional, [requests, share]
 
   /// Finishes one logit of the share from `sum`, its base plus its bias.
-  DSPARK_HOST_DEVICE Candidate candidate(const Sampler& sampler, int request, int col, float sum) const {
+  DSPARK_HOST_DEVICE Candidate candidate(int request, int col, float sum) const {
     const float logit = scale * sum;
     if (logits) logits.row(request)[col] = logit;
     const int32_t token = vocabulary.begin + col;
-    return make_candidate(sampler.score(logit, step, token), token);
+    return make_candidate(samplers[request].score(logit, step, token), token);
   }
 };
 

@@ -11,8 +11,15 @@ namespace {
 using cuda::CudaDevice;
 using cuda::Mailbox;
 
+/// A polling block may fill an SM. Each rank of a shared GPU can have one kernel running and the next waiting to.
+int polling_blocks(const CudaDevice& gpu, int sharers) {
+  return std::max(1, gpu.stream().sm_count / (sharers == 1 ? 1 : 2 * sharers));
+}
+
 /// NCCL takes these settings only from the environment.
 void configure_nccl(const Topology& topology, int rank, bool peers_reachable) {
+  // Or it would make its links in the first reduction, which has no deadline, and after memory has been planned.
+  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
   if (!peers_reachable) setenv("NCCL_P2P_DISABLE", "1", 0);
   if (!topology.shares_gpus()) return;
   // NCCL refuses two ranks on one GPU, unless it takes them to be on different hosts.
@@ -42,7 +49,7 @@ GpuGroup connect_gpus(Transport wanted, Device& device, Communicator& world, con
     std::vector<std::string> names(mates.size());
     std::ranges::transform(mates, names.begin(), [&](int mate) { return topology.describe(mate); });
     // Ranks must deal rows to blocks alike, even on GPUs of different sizes.
-    const int max_blocks = std::ranges::min(world.gather_value(gpu.stream().sm_count));
+    const int max_blocks = std::ranges::min(world.gather_value(polling_blocks(gpu, topology.memory_sharers(rank))));
     mailbox = std::make_unique<Mailbox>(gpu, topology.local_rank(rank), names, limits, timeout, max_blocks);
     return mailbox->map(world, mates);
   });
@@ -55,7 +62,7 @@ GpuGroup connect_gpus(Transport wanted, Device& device, Communicator& world, con
   return {choice, std::make_unique<cuda::TwoLevelGroup>(gpu, std::move(mailbox), std::move(nccl))};
 }
 
-StreamRanks make_stream_ranks(int ranks, ReductionLimits limits, Seconds timeout, KernelSet kernels) {
+StreamRanks make_stream_ranks(int ranks, ReductionLimits limits, Seconds timeout, bool overlap) {
   const GpuSurvey survey = survey_gpus();
   if (survey.gpus.empty()) refuse("ranks as streams need a GPU: {}", survey.why_none);
   std::vector<std::string> names(ranks);
@@ -64,10 +71,8 @@ StreamRanks make_stream_ranks(int ranks, ReductionLimits limits, Seconds timeout
   StreamRanks streams;
   std::vector<std::unique_ptr<Mailbox>> mailboxes;
   for (int rank = 0; rank < ranks; ++rank) {
-    auto gpu = std::make_unique<CudaDevice>(survey.gpus.front().index, timeout, kernels);
-    // A block may fill an SM, and each rank can have one kernel running and the next waiting to.
-    const int max_blocks = std::max(1, gpu->stream().sm_count / (2 * ranks));
-    mailboxes.push_back(std::make_unique<Mailbox>(*gpu, rank, names, limits, timeout, max_blocks));
+    auto gpu = std::make_unique<CudaDevice>(survey.gpus.front().index, timeout, KernelSet::kAuto, overlap);
+    mailboxes.push_back(std::make_unique<Mailbox>(*gpu, rank, names, limits, timeout, polling_blocks(*gpu, ranks)));
     streams.devices.push_back(std::move(gpu));
   }
   for (const auto& mailbox : mailboxes) {

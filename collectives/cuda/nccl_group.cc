@@ -47,8 +47,8 @@ NcclGroup::NcclGroup(CudaDevice& device, Communicator& world, const std::vector<
 }
 
 NcclGroup::~NcclGroup() {
-  if (std::uncaught_exceptions() > 0) abandon();
-  if (comm_ != nullptr) ncclCommDestroy(comm_);
+  // An orderly end waits for the other ranks, which after an error may be gone.
+  if (comm_ != nullptr) (std::uncaught_exceptions() > 0 ? ncclCommAbort : ncclCommDestroy)(comm_);
 }
 
 void NcclGroup::sum(Matrix<Bf16> partial) {
@@ -68,14 +68,10 @@ void NcclGroup::wait() {
     check(ncclCommGetAsyncError(comm_, &state), "report its state");
     check(state, "reach a peer");
   } catch (const RunError& error) {
-    abandon();
+    // Aborting ends NCCL's kernels at once, but returns only when every graph that holds them has been destroyed.
+    if (comm_ != nullptr) std::thread(ncclCommAbort, std::exchange(comm_, nullptr)).detach();
     fail("a reduction over NCCL did not complete: {}", error.what());
   }
-}
-
-// Aborting ends NCCL's kernels at once, but does not return until every graph that holds them has been destroyed.
-void NcclGroup::abandon() {
-  if (comm_ != nullptr) std::thread(ncclCommAbort, std::exchange(comm_, nullptr)).detach();
 }
 
 }  // namespace dspark::cuda

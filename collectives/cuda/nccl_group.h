@@ -22,8 +22,6 @@ class NcclGroup final : public Group {
   void wait() override;
 
  private:
-  void abandon();
-
   cudaStream_t stream_;
   ncclComm_t comm_ = nullptr;
 };

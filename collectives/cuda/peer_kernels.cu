@@ -90,9 +90,7 @@ __global__ __launch_bounds__(kWarpSize) void argmax_kernel(const __grid_constant
 }
 
 Grid row_grid(const Peers& peers, int rows, int width) {
-  return {.blocks = dim3(std::min(rows, peers.max_blocks)),
-          .threads = row_threads(width),
-          .needs_l1 = tune("T_PEER_L1", 0) != 0};
+  return {.blocks = dim3(std::min(rows, peers.max_blocks)), .threads = row_threads(width)};
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ void CpuDevice::run(const MarkovStep& op) {
     for (int request = 0; request < requests; ++request) {
       Candidate& best = panel_best[static_cast<size_t>(index) * requests + request];
       for (int col = panel.begin; col < panel.end; ++col) {
-        best = std::max(best, op.candidate(op.samplers[request], request, col, sums.row(request)[col - panel.begin]));
+        best = std::max(best, op.candidate(request, col, sums.row(request)[col - panel.begin]));
       }
     }
   });

@@ -19,6 +19,7 @@ target_sources(dspark_kernels PRIVATE
   few_rows_linear.cu
   fill_noise.cu
   gate.cu
+  kernels_await_predecessors.cu
   markov_step.cu
   merge_attention.cu
   operations.cc

@@ -7,7 +7,6 @@
 #include "base/units.h"
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/kernels.h"
-#include "kernels/cuda/tune.h"
 
 namespace dspark {
 namespace cuda {
@@ -34,17 +33,19 @@ struct MemoryInfo {
 
 }  // namespace
 
-CudaDevice::CudaDevice(int index, Seconds timeout, KernelSet kernels) : index_(index), timeout_(timeout) {
+CudaDevice::CudaDevice(int index, Seconds timeout, KernelSet kernels, bool has_gpu_to_itself)
+    : index_(index), timeout_(timeout) {
   activate();
   cudaStream_t handle = nullptr;
   check(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), "make a stream");
   owned_stream_.reset(handle);
-  const int generation = kernels == KernelSet::kPortable ? 8 : attribute(cudaDevAttrComputeCapabilityMajor, index);
+  // Blocks that start early hold their SM while they wait, and could keep out another rank that they wait for.
+  const bool may_start_early = has_gpu_to_itself && attribute(cudaDevAttrMpsEnabled, index) == 0;
   stream_ = {.handle = handle,
              .sm_count = attribute(cudaDevAttrMultiProcessorCount, index),
              .max_shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index),
-             .dependent_launch = generation >= 9 && tune("T_PDL", 1),
-             .hopper = generation == 9 && tune("T_HOPPER", 1)};
+             .dependent_launch = may_start_early && kernels_await_predecessors(),
+             .hopper = kernels == KernelSet::kAuto && attribute(cudaDevAttrComputeCapabilityMajor, index) == 9};
   start_.reset(make_event());
   end_.reset(make_event());
   blas_.emplace(handle, scratch_.array<std::byte>(Blas::kWorkspaceBytes));

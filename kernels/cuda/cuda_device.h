@@ -14,7 +14,8 @@ namespace dspark::cuda {
 /// One stream of one GPU. Its operations are in operations.cc, which chooses their kernels.
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int index, Seconds timeout, KernelSet kernels);
+  /// Processes that take turns on a GPU each have it to themselves; streams that run at once do not.
+  CudaDevice(int index, Seconds timeout, KernelSet kernels, bool has_gpu_to_itself = true);
 
   int index() const { return index_; }
   const Stream& stream() const { return stream_; }
@@ -44,7 +45,7 @@ class CudaDevice final : public Device {
   using Event = Handle<cudaEvent_t, cudaEventDestroy>;
 
   void copy_rows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes, int rows) override;
-  /// Returns false if the product has too many rows for our own kernels.
+  /// Returns false if the product is one for cuBLASLt.
   bool run_own_kernel(const Linear& op, bool gated) const;
 
   int index_;

@@ -84,9 +84,7 @@ void few_rows_linear(const Stream& stream, const Linear& op, bool gated) {
   const auto panels = static_cast<unsigned>(ceil_div(op.weight.inputs, Panel::kColumns));
   const int team_size = std::min(kWarps, static_cast<int>(std::bit_floor(panels)));
   const int teams = ceil_div(op.weight.outputs, 16);
-  const Grid grid{.blocks = dim3(ceil_div(teams * team_size, kWarps), op.weight.groups),
-                  .threads = kWarps * kWarpSize,
-                  .needs_l1 = true};
+  const Grid grid{.blocks = dim3(ceil_div(teams * team_size, kWarps), op.weight.groups), .threads = kWarps * kWarpSize};
   launch(stream, op.in.rows <= 8 ? kernel_for<1>(gated) : kernel_for<kMaxFewRows / 8>(gated), grid, op, team_size);
 }
 

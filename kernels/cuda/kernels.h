@@ -9,6 +9,9 @@
 
 namespace dspark::cuda {
 
+/// Whether the code that this GPU runs has wait_for_predecessor(). A build for older GPUs alone does not.
+bool kernels_await_predecessors();
+
 inline constexpr int kMaxFewRows = 16;
 /// With `gated`, the weight's two halves give one output, as in GatedLinear.
 void few_rows_linear(const Stream& stream, const Linear& op, bool gated);

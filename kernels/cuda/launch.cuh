@@ -4,7 +4,6 @@
 
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/stream.h"
-#include "kernels/cuda/tune.h"
 
 namespace dspark::cuda {
 
@@ -16,8 +15,6 @@ struct Grid {
   int shared_bytes = 0;
   /// Blocks along x that can read each other's shared memory.
   int cluster = 1;
-  /// Whether the kernel streams weights through L1, and so needs it large.
-  bool needs_l1 = false;
 };
 
 // Kernels overlap their predecessors. Until `wait_for_predecessor`, a kernel may read weights and nothing else. Every
@@ -48,11 +45,6 @@ void launch(const Stream& stream, void (*kernel)(Params...), const Grid& grid, c
   if (grid.shared_bytes > 0) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, stream.max_shared_bytes),
           "grant shared memory");
-  }
-  if (stream.hopper && !grid.needs_l1 && tune("T_CARVE", 1)) {
-    // Kernels share an SM only if they agree on how its memory is divided.
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared),
-          "divide an SM's memory");
   }
   cudaLaunchAttribute attributes[2]{};
   cudaLaunchConfig_t config{.gridDim = grid.blocks,

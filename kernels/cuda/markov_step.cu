@@ -1,9 +1,9 @@
-// Bias, add, noise and argmax in one pass over the projection, so that no logit is written unless it is asked for.
+// The portable Markov step: bias, add, noise and argmax in one pass, so that no logit is written unless asked for.
 // Odd steps walk the vocabulary backwards: they start with the rows that the step before left in L2.
 
 #include <algorithm>
 
-#include "kernels/cuda/block_sum.cuh"
+#include "kernels/cuda/candidates.cuh"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/weight_panel.cuh"
 
@@ -13,18 +13,13 @@ namespace {
 constexpr int kWarps = 8;
 using Panel = WeightPanel<8>;
 
-/// Not inlined: it is long, and greedy requests never call it.
-__device__ __noinline__ float sampled_score(Sampler sampler, float logit, int step, int32_t token) {
-  return sampler.score(logit, step, token);
-}
-
 /// A lane's share of a block's requests: two in each tile of 8. Past the batch's end, the last request repeats.
 template <int kTiles>
 class LaneRequests {
  public:
   __device__ explicit LaneRequests(const MarkovStep& op) : op_(op) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) sampled_ |= (op.samplers[request(i)].temperature != 0 ? 1U : 0U) << i;
+    for (int i = 0; i < kCount; ++i) plain_ |= (is_plain(op, request(i)) ? 1U : 0U) << i;
   }
 
   /// Starts loading the base logits of the two tokens from `col` on.
@@ -47,9 +42,7 @@ class LaneRequests {
     __shared__ Candidate warp_best[kWarps][8 * kTiles];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      for (int distance = 4; distance < kWarpSize; distance *= 2) {
-        best_[i] = max(best_[i], __shfl_xor_sync(kWholeWarp, best_[i], distance));
-      }
+      best_[i] = best_of_lanes(best_[i], 4, kWarpSize);
       if (quad() == 0) warp_best[warp()][place(i)] = best_[i];
     }
     __syncthreads();
@@ -57,7 +50,7 @@ class LaneRequests {
     if (place >= 8 * kTiles || first_request() + place >= op_.base.rows) return;
     Candidate best = 0;
     for (int w = 0; w < kWarps; ++w) best = max(best, warp_best[w][place]);
-    atomicMax(reinterpret_cast<unsigned long long*>(op_.best + first_request() + place), best);
+    offer(op_, first_request() + place, best);
   }
 
   __device__ static int first_request() { return static_cast<int>(blockIdx.y) * 8 * kTiles; }
@@ -69,29 +62,25 @@ class LaneRequests {
   __device__ int request(int i) const { return min(first_request() + place(i), op_.base.rows - 1); }
 
   __device__ void consider(int i, int col, float sum) {
-    if (col >= op_.vocabulary.size()) return;
-    const int32_t token = op_.vocabulary.begin + col;
-    float score = op_.scale * sum;
-    if (op_.logits) op_.logits.row(request(i))[col] = score;
-    if ((sampled_ >> i & 1) != 0) score = sampled_score(op_.samplers[request(i)], score, op_.step, token);
-    best_[i] = max(best_[i], make_candidate(score, token));
+    const bool plain = (plain_ >> i & 1) != 0 && col < op_.vocabulary.size();
+    best_[i] = max(best_[i], plain ? make_candidate(op_.scale * sum, op_.vocabulary.begin + col)
+                                   : any_candidate(op_, request(i), col, sum));
   }
 
   const MarkovStep& op_;
-  uint32_t sampled_ = 0;
+  uint32_t plain_ = 0;
   uint32_t base_[kCount];
   Candidate best_[kCount]{};
 };
 
 template <int kTiles>
 __global__ __launch_bounds__(kWarps* kWarpSize,
-                             kTiles <= 2 ? 2 : 1) void markov_step_kernel(const __grid_constant__ MarkovStep op,
-                                                                          int backwards) {
+                             kTiles <= 2 ? 2 : 1) void markov_step_kernel(const __grid_constant__ MarkovStep op) {
   const int rank = op.projection.cols;
   const int panels = ceil_div(op.vocabulary.size(), 16);
   const int stride = static_cast<int>(gridDim.x) * kWarps;
   // A quad takes two neighbouring tokens. Those past the padded end are read from the start, and ignored.
-  const auto column = [&](int index) { return 16 * (backwards != 0 ? panels - 1 - index : index) + 2 * quad(); };
+  const auto column = [&](int index) { return 16 * (op.step % 2 != 0 ? panels - 1 - index : index) + 2 * quad(); };
   const auto readable = [&](int col) { return col < op.base.cols ? col : 0; };
   Panel panel;
   const auto load_panel = [&](int index, int begin) {
@@ -127,11 +116,9 @@ __global__ __launch_bounds__(kWarps* kWarpSize,
 
 template <int kTiles>
 void launch_tiles(const Stream& stream, const MarkovStep& op) {
-  const int blocks =
-      std::clamp(ceil_div(op.vocabulary.size(), 16 * kWarps), 1, stream.sm_count * tune("T_MARKOV_BLOCKS", 1));
-  const Grid grid{
-      .blocks = dim3(blocks, ceil_div(op.base.rows, 8 * kTiles)), .threads = kWarps * kWarpSize, .needs_l1 = true};
-  launch(stream, markov_step_kernel<kTiles>, grid, op, op.step % 2 * tune("T_BACK", 1));
+  const int blocks = std::clamp(ceil_div(op.vocabulary.size(), 16 * kWarps), 1, stream.sm_count);
+  const Grid grid{.blocks = dim3(blocks, ceil_div(op.base.rows, 8 * kTiles)), .threads = kWarps * kWarpSize};
+  launch(stream, markov_step_kernel<kTiles>, grid, op);
 }
 
 }  // namespace

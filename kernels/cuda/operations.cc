@@ -4,13 +4,13 @@
 
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/cuda/hopper/kernels.h"
+#include "kernels/cuda/hopper/linear_tiling.h"
 #include "kernels/cuda/kernels.h"
-#include "kernels/cuda/tune.h"
 
 namespace dspark::cuda {
 
 bool CudaDevice::run_own_kernel(const Linear& op, bool gated) const {
-  if (stream_.hopper && op.in.rows <= tune("T_MAX_ROWS", hopper::kMaxLinearRows)) {
+  if (stream_.hopper && hopper::beats_blas(stream_, op, gated)) {
     hopper::linear(stream_, op, gated);
   } else if (op.in.rows <= kMaxFewRows) {
     few_rows_linear(stream_, op, gated);
@@ -35,13 +35,12 @@ void CudaDevice::run(const Attention& op) {
   split.workers = std::max(1, stream_.sm_count / split.query_tiles());
   const bool published_shape =
       op.cache.latent_width == kMaxGpuLatentWidth && op.cache.row_width() == kMaxGpuCacheRowWidth;
-  (stream_.hopper && published_shape && tune("T_HATT", 1) ? hopper::attention : attention)(stream_, split);
+  (stream_.hopper && published_shape ? hopper::attention : attention)(stream_, split);
   merge_attention(stream_, split);
 }
 
 void CudaDevice::run(const MarkovStep& op) {
-  (stream_.hopper && op.projection.cols == hopper::kMarkovRank && tune("T_HMARKOV", 1) ? hopper::markov_step
-                                                                                       : markov_step)(stream_, op);
+  (stream_.hopper && op.projection.cols == hopper::kMarkovRank ? hopper::markov_step : markov_step)(stream_, op);
 }
 
 void CudaDevice::run(const AddNorm& op) { add_norm(stream_, op); }

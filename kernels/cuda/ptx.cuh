@@ -12,10 +12,10 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/// For weights, which no kernel writes and each reads once. Volatile, so that it stays ahead of a wait.
+/// For weights, which a kernel reads once. Not a read-only load, which the assembler would move past a wait.
 __device__ inline Vector load_streaming(const Bf16* from) {
   Vector v;
-  asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                : "l"(from));
   return v;

@@ -30,7 +30,7 @@ __global__ void scan_kernel(const Bf16* data, int64_t vectors) {
 void scan(const Stream& stream, Matrix<const Bf16> matrix) {
   const int64_t vectors = matrix.bytes() / static_cast<int64_t>(sizeof(Vector));
   const auto blocks = static_cast<unsigned>(ceil_div(vectors, kThreads * kVectorsPerThread));
-  launch(stream, scan_kernel, {.blocks = dim3(blocks), .threads = kThreads, .needs_l1 = true}, matrix.data, vectors);
+  launch(stream, scan_kernel, {.blocks = dim3(blocks), .threads = kThreads}, matrix.data, vectors);
 }
 
 }  // namespace dspark::cuda

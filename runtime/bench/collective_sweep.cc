@@ -35,7 +35,7 @@ std::vector<CollectiveTimes> sweep_collectives(const Experiment& experiment, Ran
     }
   } else if (bench.stream_ranks > 1) {
     const StreamRanks streams =
-        make_stream_ranks(bench.stream_ranks, limits, experiment.drafter.timeout, KernelSet::kPortable);
+        make_stream_ranks(bench.stream_ranks, limits, experiment.drafter.timeout, /*overlap=*/false);
     std::vector<ReductionTrial::Member> members;
     for (int r = 0; r < bench.stream_ranks; ++r) members.push_back({r, *streams.devices[r], *streams.groups[r]});
     sweep(members, Transport::kPeer);

@@ -51,6 +51,11 @@ TEST_P(LinearOp, SumsLongRowsThatBlocksShare) {
   }
 }
 
+TEST_P(LinearOp, StreamsLargeMatricesPastFewRows) {
+  for (const int rows : {4, 14}) check(rows, 1160, 4104);
+  check(7, 512, 128, 72, 192, 576);
+}
+
 TEST_P(LinearOp, GivesEachGroupItsOwnColumns) {
   for (const int rows : {7, 56, 600}) {
     check(rows, 512, 128, 3, 192, 576);
@@ -79,7 +84,7 @@ TEST_P(LinearOp, ReadsOnlyItsColumnsOfAWiderInput) {
 
 TEST_P(LinearOp, GatesOneHalfWithTheOther) {
   for (const auto& [rows, outputs, inputs] :
-       {std::tuple{7, 168, 200}, {14, 8, 2048}, {56, 192, 1024}, {448, 72, 64}, {600, 72, 64}}) {
+       {std::tuple{7, 168, 200}, {14, 8, 2048}, {7, 584, 4104}, {56, 192, 1024}, {448, 72, 64}, {600, 72, 64}}) {
     const Grid in = Grid::noise(rows, inputs, 1);
     const Grid weight = Grid::noise(2 * outputs, inputs, 2, 1 / std::sqrt(inputs));
     const Matrix<Bf16> out = bench().poisoned(rows, outputs);

@@ -9,7 +9,6 @@
 
 namespace dspark::cuda::hopper {
 
-inline constexpr int kMaxLinearRows = 512;
 /// With `gated`, the weight's two halves give one output, as in GatedLinear.
 void linear(const Stream& stream, const Linear& op, bool gated);
 

@@ -1,9 +1,10 @@
 // The product for a round's rows, whose cost is reading the weights.
 //
 // The weights take wgmma's 64-row side and the tokens its narrow side, so few tokens waste little. One thread streams
-// row-major weights through a ring of shared memory by TMA, and fills the ring before the kernel ahead has ended, so
-// memory stays busy during the small kernels between products. Where a matrix has too few tiles to occupy the GPU, the
-// blocks of a cluster split its inputs and add their tiles in a fixed order, through each other's shared memory.
+// row-major weights through a ring of shared memory by TMA. It does not wait for the kernel ahead, so the ring fills
+// during the small kernels between products; a second thread does wait, and brings the tokens. Where a matrix has too
+// few tiles to occupy the GPU, the blocks of a cluster split its inputs and add their tiles in a fixed order, through
+// each other's shared memory.
 
 #include "kernels/cuda/hopper/kernels.h"
 #include "kernels/cuda/hopper/linear_tiling.h"
@@ -15,7 +16,9 @@ namespace dspark::cuda::hopper {
 namespace {
 
 constexpr int kConsumers = 2 * kWarpgroupSize;
-constexpr int kThreads = kConsumers + kWarpSize;
+constexpr int kWeightFetcher = kConsumers;
+constexpr int kTokenFetcher = kConsumers + kWarpSize;
+constexpr int kThreads = kConsumers + 2 * kWarpSize;
 
 struct Params {
   CUtensorMap weight;  // [groups, outputs, inputs], in boxes of one slab
@@ -23,8 +26,6 @@ struct Params {
   Linear op;
   LinearTiling tiling;
   bool gated;
-  int early;
-  bool once;
 };
 
 template <int kTokens>
@@ -34,7 +35,8 @@ struct Stage {
 };
 
 struct alignas(kBarrierBytes) Barriers {
-  Barrier full[kMaxStages];
+  Barrier weights[kMaxStages];
+  Barrier tokens[kMaxStages];
   Barrier empty[kMaxStages];
 };
 
@@ -58,49 +60,46 @@ struct Tile {
 };
 
 template <int kTokens>
-__device__ void produce(const Params& p, const Tile& tile, Barriers& barriers, Stage<kTokens>* stages) {
-  const uint64_t weight_policy = l2_policy(p.once);
-  const uint64_t token_policy = l2_policy(false);
+__device__ void fetch_weights(const Params& p, const Tile& tile, Barriers& barriers, Stage<kTokens>* stages) {
+  const uint64_t policy = l2_policy(p.tiling.token_tiles == 1);
   const int second_row = tile.first_output + (p.gated ? tile.outputs : kSlabRows);
-  const auto copy_weights = [&](int step, int stage) {
-    Barrier& full = barriers.full[stage];
-    full.arrive_expecting(sizeof(Stage<kTokens>));
-    const int col = step * kSlabColumns;
-    copy_box(&stages[stage].weights[0], p.weight, {col, tile.first_output, tile.group}, full, weight_policy);
-    copy_box(&stages[stage].weights[1], p.weight, {col, second_row, tile.group}, full, weight_policy);
-  };
-  const auto copy_tokens = [&](int step, int stage) {
-    const int3 corner{step * kSlabColumns, tile.first_token, p.op.in_group_stride() != 0 ? tile.group : 0};
-    copy_box(stages[stage].tokens, p.in, corner, barriers.full[stage], token_policy);
-  };
-
-  const int ahead = min(p.tiling.stages, tile.steps.size());
-  for (int i = 0; i < ahead; ++i) copy_weights(tile.steps.begin + i, i);
-  prefetch_map(p.in);
-  if (p.early < 0 && ahead == tile.steps.size()) let_successor_start();
-  wait_for_predecessor();
-  for (int i = 0; i < ahead; ++i) copy_tokens(tile.steps.begin + i, i);
-
-  RingCursor ring;
-  for (int step = tile.steps.begin + ahead; step < tile.steps.end; ++step, ring.advance(p.tiling.stages)) {
-    if (tile.steps.end - step <= p.early) let_successor_start();
+  RingCursor ring = RingCursor::of_producer();
+  for (int step = tile.steps.begin; step < tile.steps.end; ++step, ring.advance(p.tiling.stages)) {
+    if (tile.steps.end - step <= p.tiling.lead) let_successor_start();
     barriers.empty[ring.stage].wait(ring.parity);
-    copy_weights(step, ring.stage);
-    copy_tokens(step, ring.stage);
+    Barrier& full = barriers.weights[ring.stage];
+    auto& slabs = stages[ring.stage].weights;
+    full.arrive_expecting(sizeof slabs);
+    copy_box(&slabs[0], p.weight, {step * kSlabColumns, tile.first_output, tile.group}, full, policy);
+    copy_box(&slabs[1], p.weight, {step * kSlabColumns, second_row, tile.group}, full, policy);
   }
-  // No sooner: the next product would fill its ring while memory is busy anyway, and have nothing to fetch in the gap.
-  let_successor_start();
 }
 
-/// Leaves the tile's sums, as [tokens, kSumStride], where the ring was.
 template <int kTokens>
-__device__ void consume(const Params& p, const Tile& tile, Barriers& barriers, Stage<kTokens>* stages) {
+__device__ void fetch_tokens(const Params& p, const Tile& tile, Barriers& barriers, Stage<kTokens>* stages) {
+  const uint64_t policy = l2_policy(false);
+  const int input = p.op.in_group_stride() != 0 ? tile.group : 0;
+  RingCursor ring = RingCursor::of_producer();
+  // The other threads are held back too: nothing is summed or written before the tokens have come.
+  wait_for_predecessor();
+  for (int step = tile.steps.begin; step < tile.steps.end; ++step, ring.advance(p.tiling.stages)) {
+    barriers.empty[ring.stage].wait(ring.parity);
+    Barrier& full = barriers.tokens[ring.stage];
+    full.arrive_expecting(sizeof stages->tokens);
+    copy_box(stages[ring.stage].tokens, p.in, {step * kSlabColumns, tile.first_token, input}, full, policy);
+  }
+}
+
+/// Leaves the tile's sums where the ring was, as [tokens, kSumStride].
+template <int kTokens>
+__device__ void multiply(const Params& p, const Tile& tile, Barriers& barriers, Stage<kTokens>* stages) {
   float sums[kTokens / 2]{};
   RingCursor ring;
-  for (int step = 0; step < tile.steps.size(); ++step, ring.advance(p.tiling.stages)) {
+  for (int left = tile.steps.size(); left > 0; --left, ring.advance(p.tiling.stages)) {
     const auto weights = Operand::of_slabs(&stages[ring.stage].weights[threadIdx.x / kWarpgroupSize]);
     const auto tokens = Operand::of_slabs(stages[ring.stage].tokens);
-    barriers.full[ring.stage].wait(ring.parity);
+    barriers.weights[ring.stage].wait(ring.parity);
+    barriers.tokens[ring.stage].wait(ring.parity);
     run_wgmmas(sums, [&] {
 #pragma unroll
       for (int k = 0; k < kSlabColumns / kWgmmaDepth; ++k) {
@@ -128,15 +127,15 @@ __device__ float4 sum_over_cluster(const float* local, int splits) {
   return sum;
 }
 
-/// The blocks of a cluster take the tile's tokens in turn.
+/// A warp takes a token, and the blocks of a cluster take turns.
 __device__ void write_output(const Params& p, const Tile& tile, const float* sums) {
   const int splits = p.tiling.splits;
   const int tokens = min(p.tiling.tokens, p.op.in.rows - tile.first_token);
   const int col = 4 * lane();
   if (col >= tile.width || tile.first_output + col >= tile.outputs) return;
   Bf16* out = p.op.out.row(tile.first_token) + tile.group * p.op.out_group_stride() + tile.first_output + col;
-  for (int token = warp() * splits + static_cast<int>(blockIdx.x); token < tokens;
-       token += kThreads / kWarpSize * splits) {
+  const int token_step = kConsumers / kWarpSize * splits;
+  for (int token = warp() * splits + static_cast<int>(blockIdx.x); token < tokens; token += token_step) {
     float4 sum = sum_over_cluster(sums + token * kSumStride + col, splits);
     if (p.gated) {
       const float4 up = sum_over_cluster(sums + token * kSumStride + kSlabRows + col, splits);
@@ -147,14 +146,25 @@ __device__ void write_output(const Params& p, const Tile& tile, const float* sum
 }
 
 template <int kTokens>
+__device__ void consume(const Params& p, const Tile& tile, Barriers& barriers, Stage<kTokens>* stages) {
+  const bool split = p.tiling.splits > 1;
+  multiply(p, tile, barriers, stages);
+  split ? sync_cluster() : sync_team(kConsumers);
+  write_output(p, tile, reinterpret_cast<const float*>(stages));
+  if (split) leave_cluster();
+}
+
+template <int kTokens>
 __global__ __launch_bounds__(kThreads, kTokens <= 128 ? 2 : 1) void linear_kernel(const __grid_constant__ Params p) {
   extern __shared__ Barriers memory[];
   Barriers& barriers = memory[0];
   auto* stages = reinterpret_cast<Stage<kTokens>*>(memory + 1);
   const Tile tile(p);
-  if (threadIdx.x == kConsumers) prefetch_map(p.weight);
+  if (threadIdx.x == kWeightFetcher) prefetch_map(p.weight);
+  if (threadIdx.x == kTokenFetcher) prefetch_map(p.in);
   if (threadIdx.x < kMaxStages) {
-    barriers.full[threadIdx.x].init(1);
+    barriers.weights[threadIdx.x].init(1);
+    barriers.tokens[threadIdx.x].init(1);
     barriers.empty[threadIdx.x].init(kConsumers / kWarpSize);
     fence_for_async_readers();
   }
@@ -162,15 +172,11 @@ __global__ __launch_bounds__(kThreads, kTokens <= 128 ? 2 : 1) void linear_kerne
 
   if (threadIdx.x < kConsumers) {
     consume(p, tile, barriers, stages);
-  } else if (threadIdx.x == kConsumers) {
-    produce(p, tile, barriers, stages);
+  } else if (threadIdx.x == kWeightFetcher) {
+    fetch_weights(p, tile, barriers, stages);
+  } else if (threadIdx.x == kTokenFetcher) {
+    fetch_tokens(p, tile, barriers, stages);
   }
-  __syncwarp();
-
-  const bool split = p.tiling.splits > 1;
-  split ? sync_cluster() : __syncthreads();
-  write_output(p, tile, reinterpret_cast<const float*>(stages));
-  if (split) sync_cluster();  // a block's shared memory ends with it
 }
 
 auto* kernel_for(int tokens) {
@@ -204,9 +210,7 @@ void linear(const Stream& stream, const Linear& op, bool gated) {
                             tiling.tokens),
       .op = op,
       .tiling = tiling,
-      .gated = gated,
-      .early = tune("T_EARLY", 0),
-      .once = tiling.token_tiles == 1 && tune("T_ONCE", 1)};
+      .gated = gated};
   const Grid grid{.blocks = dim3(tiling.splits, tiling.token_tiles, weight.groups * tiling.row_tiles),
                   .threads = kThreads,
                   .shared_bytes = tiling.shared_bytes,

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "kernels/cuda/hopper/tensor_map.h"
-#include "kernels/cuda/tune.h"
 
 namespace dspark::cuda::hopper {
 namespace {
@@ -20,26 +19,35 @@ int tokens_per_tile(int rows) {
 
 }  // namespace
 
+bool beats_blas(const Stream& stream, const Linear& op, bool gated) {
+  if (op.in.rows <= 128) return true;
+  // Once arithmetic is the limit, ours wins only by fusing the gate, or by splitting a matrix of few tiles.
+  const bool few_tiles = op.weight.groups == 1 && op.weight.outputs <= stream.sm_count / 4 * kTileRows;
+  return op.in.rows <= 512 && (gated || few_tiles);
+}
+
 LinearTiling choose_tiling(const Stream& stream, const Linear& op, bool gated) {
   LinearTiling tiling{.tokens = tokens_per_tile(op.in.rows)};
   tiling.token_tiles = ceil_div(op.in.rows, tiling.tokens);
   tiling.row_tiles = gated ? ceil_div(op.weight.outputs / 2, kTileRows / 2) : ceil_div(op.weight.outputs, kTileRows);
   tiling.steps = ceil_div(op.weight.inputs, kSlabColumns);
 
-  // While reading the weights is the limit, a block takes under half of an SM, so that the next product's can move in
-  // beside it and start fetching.
-  const bool memory_bound = tiling.tokens <= tune("T_MEMTOK", 64);
-  const int budget = memory_bound ? tune("T_SMEM", 104) << 10 : stream.max_shared_bytes;
+  // While reading the weights is the limit, a block takes under half of an SM, so that another, perhaps of the next
+  // product, can move in beside it.
+  const int budget = tiling.tokens <= 64 ? 104 << 10 : stream.max_shared_bytes;
   const int stage_bytes = (kTileRows + tiling.tokens) * kSlabRowBytes;
   const int most_stages = std::min((budget - kBarrierBytes) / stage_bytes, kMaxStages);
 
   // Splitting fills idle SMs, but gains nothing once a block can fetch all of its weights ahead.
   const int tiles = tiling.token_tiles * tiling.row_tiles * op.weight.groups;
-  tiling.splits = std::clamp(std::min(tune("T_CTAS", stream.sm_count) / tiles, ceil_div(tiling.steps, most_stages)), 1,
-                             tune("T_SPLITS", kMaxSplits));
+  tiling.splits = std::clamp(std::min(stream.sm_count / tiles, ceil_div(tiling.steps, most_stages)), 1, kMaxSplits);
   tiling.stages = std::min(most_stages, ceil_div(tiling.steps, tiling.splits));
-  tiling.shared_bytes = kBarrierBytes + std::max(tiling.stages * stage_bytes,
-                                                 tiling.tokens * kSumStride * static_cast<int>(sizeof(float)));
+  const int sum_bytes = tiling.tokens * kSumStride * int{sizeof(float)};
+  tiling.shared_bytes = kBarrierBytes + std::max(tiling.stages * stage_bytes, sum_bytes);
+
+  // A launch takes as long as reading this much. Any sooner, the next product would only compete for memory.
+  constexpr int kLeadBytes = 10'000'000;
+  tiling.lead = std::max(1, kLeadBytes / (kTileRows * kSlabRowBytes) / (tiles * tiling.splits));
   return tiling;
 }
 

@@ -24,9 +24,15 @@ struct LinearTiling {
   /// The slabs along the inputs, and the blocks of a cluster that share them.
   int steps = 0;
   int splits = 1;
+
   int stages = 0;
+  /// The next kernel is launched when this many steps remain to be fetched.
+  int lead = 0;
   int shared_bytes = 0;
 };
+
+/// Whether our kernel is faster than cuBLASLt for this shape, as measured on an H100.
+bool beats_blas(const Stream& stream, const Linear& op, bool gated);
 
 LinearTiling choose_tiling(const Stream& stream, const Linear& op, bool gated);
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/block_sum.cuh"
+#include "kernels/cuda/candidates.cuh"
 #include "kernels/cuda/hopper/kernels.h"
 #include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
@@ -25,7 +25,6 @@ struct Params {
   MarkovStep op;
   /// The share of the tiles that L2 should keep.
   float kept;
-  int mode;
 };
 
 struct Shared {
@@ -41,7 +40,8 @@ __device__ int first_column() { return static_cast<int>(blockIdx.x) * kTileToken
 __device__ int column_step() { return static_cast<int>(gridDim.x) * kTileTokens; }
 
 __device__ void produce(const Params& p, Shared& shared) {
-  RingCursor ring{.parity = 1};  // the first lap finds the stages empty
+  RingCursor ring = RingCursor::of_producer();
+
   float credit = static_cast<float>(blockIdx.x % 8) / 8;
   for (int col = first_column(); col < p.op.vocabulary.size(); col += column_step(), ring.advance(kStages)) {
     credit += p.kept;
@@ -49,9 +49,7 @@ __device__ void produce(const Params& p, Shared& shared) {
     credit -= keep ? 1 : 0;
     shared.empty[ring.stage].wait(ring.parity);
     shared.full[ring.stage].arrive_expecting(sizeof shared.tiles[0]);
-    uint64_t policy = l2_policy(!keep);
-    if (keep && p.mode == 1) asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
-    copy_box(shared.tiles[ring.stage], p.projection, {0, col, 0}, shared.full[ring.stage], policy);
+    copy_box(shared.tiles[ring.stage], p.projection, {0, col, 0}, shared.full[ring.stage], l2_policy(!keep));
   }
 }
 
@@ -60,7 +58,7 @@ class Contest {
  public:
   __device__ Contest(const MarkovStep& op, int row)
       : op_(op), row_(row), request_(static_cast<int>(blockIdx.y) * kTileRequests + 16 * warp() + quad() + 8 * row) {
-    if (is_real()) sampler_ = op.samplers[request_];
+    if (is_real()) plain_ = is_plain(op, request_);
   }
 
   /// From this lane's first pair of values on.
@@ -89,8 +87,7 @@ class Contest {
 
   __device__ void consider(int first, const Sums& sums) {
     if (!is_real()) return;
-    const bool plain = sampler_.temperature == 0 && !op_.logits && first + kTileTokens <= op_.vocabulary.size();
-    if (plain) {
+    if (plain_ && first + kTileTokens <= op_.vocabulary.size()) {
       float top = op_.scale * sums[value_index(row_, 0)];
       int place = 0;
 #pragma unroll
@@ -104,29 +101,23 @@ class Contest {
     }
 #pragma unroll
     for (int i = 0; i < kTileTokens / 4; ++i) {
-      best_ = max(best_, candidate(op_, sampler_, request_, column(first, i), sums[value_index(row_, i)]));
+      best_ = max(best_, any_candidate(op_, request_, column(first, i), sums[value_index(row_, i)]));
     }
   }
 
   __device__ void publish() {
-    best_ = max(best_, __shfl_xor_sync(kWholeWarp, best_, 1));
-    best_ = max(best_, __shfl_xor_sync(kWholeWarp, best_, 2));
-    if (is_real() && quad_lane() == 0) atomicMax(reinterpret_cast<unsigned long long*>(op_.best + request_), best_);
+    best_ = best_of_lanes(best_, 1, 4);
+    if (is_real() && quad_lane() == 0) offer(op_, request_, best_);
   }
 
  private:
   __device__ bool is_real() const { return request_ < op_.base.rows; }
   __device__ static int column(int first, int i) { return first + 8 * (i / 2) + 2 * quad_lane() + i % 2; }
 
-  __device__ __noinline__ static Candidate candidate(const MarkovStep& op, Sampler sampler, int request, int col,
-                                                     float sum) {
-    return col < op.vocabulary.size() ? op.candidate(sampler, request, col, sum) : 0;
-  }
-
   const MarkovStep& op_;
   int row_;
   int request_;
-  Sampler sampler_;
+  bool plain_ = false;
   uint32_t base_[kTileTokens / 8];
   Candidate best_ = 0;
 };
@@ -187,12 +178,12 @@ __global__ __launch_bounds__(kThreads, 2) void markov_step_kernel(const __grid_c
 }  // namespace
 
 void markov_step(const Stream& stream, const MarkovStep& op) {
-  // L2's two halves each hold a copy of what is read from both sides.
-  const float kept_bytes = tune("T_KEEP", 24) * 1e6F;
+  // Half of the L2, whose two sides each keep a copy of what is read from both.
+  constexpr float kKeptBytes = 24e6F;
   const int tiles = std::max(1, ceil_div(op.vocabulary.size(), kTileTokens));
   const int blocks = ceil_div(tiles, ceil_div(tiles, stream.sm_count));
   const Params params{map_whole_rows(op.projection), op,
-                      std::min(1.0F, kept_bytes / static_cast<float>(op.projection.bytes())), tune("T_LAST", 0)};
+                      std::min(1.0F, kKeptBytes / static_cast<float>(op.projection.bytes()))};
   launch(stream, markov_step_kernel, {dim3(blocks, ceil_div(op.base.rows, kTileRequests)), kThreads, sizeof(Shared)},
          params);
 }

@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "kernels/cuda/check.h"
-#include "kernels/cuda/tune.h"
 
 namespace dspark::cuda::hopper {
 namespace {
@@ -34,8 +33,7 @@ CUtensorMap make_tensor_map(const MatrixStack& stack, int rows, int matrices) {
   const CUresult status =
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, sizes.size(), const_cast<Bf16*>(first.data), sizes.data(),
              strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             static_cast<CUtensorMapL2promotion>(tune("T_PROMO", CU_TENSOR_MAP_L2_PROMOTION_L2_256B)),
-             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     fail("CUDA failed to describe a {} x {} matrix to TMA: error {}", first.rows, first.cols, static_cast<int>(status));
   }

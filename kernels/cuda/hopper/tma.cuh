@@ -43,6 +43,9 @@ struct RingCursor {
   int stage = 0;
   int parity = 0;
 
+  /// Its first lap finds every buffer empty.
+  __device__ static RingCursor of_producer() { return {.parity = 1}; }
+
   __device__ void advance(int stages) {
     if (++stage < stages) return;
     stage = 0;
@@ -82,6 +85,11 @@ __device__ inline void copy_box(void* to, const CUtensorMap& map, int3 corner, c
 __device__ inline void sync_team(int threads) { asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory"); }
 
 __device__ inline void sync_cluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
+
+/// A block's shared memory ends with it, so it must stay until the others are done reading. That orders no memory.
+__device__ inline void leave_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+}
 
 /// Reads the same place in the shared memory of another block of the cluster.
 __device__ inline float4 load_from_block(const float* local, int block) {
