@@ -8,7 +8,8 @@ namespace {
 class DistributedSuite : public testing::TestWithParam<int> {};
 
 TEST_P(DistributedSuite, PassesOnEveryRank) {
-  const Outcome suite = run(mpirun(GetParam(), {dspark_program().replace_filename("dspark_mpi_tests")}));
+  const Outcome suite =
+      run(mpirun(GetParam(), {dspark_program().replace_filename("dspark_mpi_tests"), "--gtest_color=no"}));
   EXPECT_EQ(suite.status, 0) << suite;
   EXPECT_THAT(suite.out, testing::ContainsRegex("PASSED  . [1-9]"));
 }
