@@ -30,7 +30,7 @@ elif ((status != 0)); then
   exit "$status"
 fi
 if ! grep --quiet '\.cu"' build/release/compile_commands.json; then
-  echo "dspark: building for the CPU only; a GPU needs the CUDA toolkit 12 or later, NCCL and CMake 3.25.1" >&2
+  echo "dspark: building for the CPU only; a GPU needs the CUDA toolkit 12.5 or later, and NCCL" >&2
 fi
 
 # A compiler takes up to 2 GB.

@@ -1,4 +1,4 @@
-// A kernel rather than a copy node: it can read its size, and the next kernel can overlap it.
+// A kernel rather than a copy node: it can read its size.
 
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/launch.cuh"
@@ -10,9 +10,10 @@ constexpr int kBlocks = 8;
 constexpr int kThreads = 256;
 
 __global__ void fetch_kernel(uint4* to, const uint4* from, const int32_t* size) {
-  begin_short_kernel();
+  wait_for_predecessor();
   const unsigned count = *size / sizeof(uint4);
   for (unsigned i = blockIdx.x * kThreads + threadIdx.x; i < count; i += kBlocks * kThreads) to[i] = from[i];
+  __threadfence();  // later kernels may read the plan without waiting
 }
 
 }  // namespace

@@ -17,8 +17,9 @@ struct Grid {
   int cluster = 1;
 };
 
-// Kernels overlap their predecessors. Until `wait_for_predecessor`, a kernel may read weights and nothing else. Every
-// kernel calls it, so that the end of one implies the end of all before it.
+// Kernels overlap their predecessors. Until `wait_for_predecessor`, a kernel may read only weights and the round's
+// plan, whose writers never let a successor start early. Every kernel calls it, so that the end of one implies the end
+// of all before it.
 
 __device__ inline void wait_for_predecessor() {
 #if __CUDA_ARCH__ >= 900

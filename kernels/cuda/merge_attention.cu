@@ -35,12 +35,13 @@ struct Mixture {
 };
 
 __global__ __launch_bounds__(kThreads) void merge_attention_kernel(const SplitAttention split, int team_size) {
-  begin_short_kernel();
+  let_successor_start();
   const Attention& op = split.op;
   const auto request = static_cast<int>(blockIdx.y);
   const Range pages = split.pages_of_request(request);
   const int pages_each = split.pages_per_worker();
   const Range workers = pages.size() == 0 ? Range{} : Range{pages.begin / pages_each, (pages.end - 1) / pages_each + 1};
+  wait_for_predecessor();
   if (workers.size() == 1) return;
 
   const int width = op.cache.latent_width;

@@ -37,6 +37,7 @@ std::vector<CollectiveTimes> sweep_collectives(const Experiment& experiment, Ran
     const StreamRanks streams =
         make_stream_ranks(bench.stream_ranks, limits, experiment.drafter.timeout, /*overlap=*/false);
     std::vector<ReductionTrial::Member> members;
+    members.reserve(bench.stream_ranks);
     for (int r = 0; r < bench.stream_ranks; ++r) members.push_back({r, *streams.devices[r], *streams.groups[r]});
     sweep(members, Transport::kPeer);
   }

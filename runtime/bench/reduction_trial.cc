@@ -104,6 +104,7 @@ double ReductionTrial::time_us(bool fused, int repeats) {
   // Enough to hide the launch, and few enough that sums in place stay finite.
   const int chain = std::min(64, 120 / static_cast<int>(std::bit_width(static_cast<unsigned>(ranks_))));
   std::vector<Work> graphs;
+  graphs.reserve(seats_.size());
   for (const Seat& seat : seats_) {
     graphs.push_back(seat.member.device.record([&seat, chain, fused] {
       for (int i = 0; i < chain; ++i) seat.enqueue(fused);

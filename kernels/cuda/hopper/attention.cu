@@ -1,10 +1,10 @@
 // Attention on Hopper, as a pipeline of three warpgroups.
 //
-// A 64 x 512 output takes the registers of two warpgroups. A third, the scorer, keeps the 64 queries in its own, scores
-// one page, and does the softmax while the other two sum the page before: the tensor cores always have work. With no
-// queries in shared memory there is room for three pages, one in each of those steps and one arriving. A tile of
-// queries has a page's shape, so it comes through the same ring, ahead of its request's pages. A page's weights
-// overwrite its rotated keys, which by then have been scored.
+// A 64 x 512 output takes the registers of two warpgroups, the summers. A third, the scorer, keeps the 64 queries in
+// its own, scores one page, and does the softmax while the others sum the page before: the tensor cores always have
+// work. With the queries out of the way, shared memory has room for three pages, one in each of those steps and one
+// arriving. A tile of queries has a page's shape, so it comes through the same ring, ahead of its request's pages. A
+// page's weights overwrite its rotated keys, which by then have been scored.
 
 #include "kernels/cuda/attention_tile.cuh"
 #include "kernels/cuda/hopper/kernels.h"
@@ -43,18 +43,27 @@ struct Page {
 /// Feeds the ring with each segment's queries, then its pages. It lives in shared memory: the thread that runs it has
 /// no registers to spare.
 struct Feeder {
+  struct Item {
+    /// Null when there are no more.
+    const CUtensorMap* map = nullptr;
+    int row = 0;
+  };
+
   Segment rest;
   bool done;
 
-  __device__ void feed(const Params& p, Page& to, Barrier& full) {
+  __device__ Item next(const Params& p) {
     const Attention& op = p.split.op;
-    const bool starts_segment = rest.pages.size() <= 0;
-    if (starts_segment && !done) done = !rest.advance(p.split, static_cast<int>(blockIdx.y));
-    if (done) return;
-    const int row = starts_segment ? rest.request * op.query_rows() + static_cast<int>(blockIdx.x) * kQueryTile
-                                   : op.sequences.pages[rest.pages.begin++] * kPageSize;
+    if (rest.pages.size() > 0 && !done) return {&p.keys, op.sequences.pages[rest.pages.begin++] * kPageSize};
+    done = done || !rest.advance(p.split, static_cast<int>(blockIdx.y));
+    if (done) return {};
+    return {&p.queries, rest.request * op.query_rows() + static_cast<int>(blockIdx.x) * kQueryTile};
+  }
+
+  __device__ static void fetch(Item item, Page& to, Barrier& full) {
+    if (item.map == nullptr) return;
     full.arrive_expecting(sizeof(Page));
-    copy_box(&to, starts_segment ? p.queries : p.keys, {0, row, 0}, full, l2_policy(gridDim.x == 1));
+    copy_box(&to, *item.map, {0, item.row, 0}, full, l2_policy(gridDim.x == 1));
   }
 };
 
@@ -173,8 +182,9 @@ __device__ void release(const Params& p, Shared& shared, RingCursor& ring) {
   __syncwarp();
   if (lane() == 0) shared.empty[ring.stage].arrive();
   if (threadIdx.x == kThreads - kWarpSize) {
+    const Feeder::Item item = shared.feeder.next(p);
     shared.empty[ring.stage].wait(ring.parity);
-    shared.feeder.feed(p, shared.pages[ring.stage], shared.full[ring.stage]);
+    Feeder::fetch(item, shared.pages[ring.stage], shared.full[ring.stage]);
   }
   __syncwarp();
   ring.advance(kStages);
@@ -210,25 +220,31 @@ __device__ void sum_segment(const Params& p, const Segment& segment, Shared& sha
   }
 }
 
+/// The block's other threads are held back by this one's wait, since they start from what it fetches.
+__device__ void start_ring(const Params& p, Shared& shared) {
+  prefetch_map(p.queries);
+  prefetch_map(p.keys);
+  Feeder feeder{};
+  Feeder::Item items[kStages];
+#pragma unroll
+  for (int stage = 0; stage < kStages; ++stage) {
+    shared.full[stage].init(1);
+    shared.scored[stage].init(kWarpgroupSize);
+    shared.empty[stage].init(2 * kWarpgroupSize / kWarpSize);
+    items[stage] = feeder.next(p);
+  }
+  shared.feeder = feeder;
+  fence_for_async_readers();
+  wait_for_predecessor();
+#pragma unroll
+  for (int stage = 0; stage < kStages; ++stage) Feeder::fetch(items[stage], shared.pages[stage], shared.full[stage]);
+}
+
 __global__ __launch_bounds__(kThreads, 1) void attention_kernel(const __grid_constant__ Params p) {
   extern __shared__ Slab memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
-  if (threadIdx.x == 0) {
-    prefetch_map(p.queries);
-    prefetch_map(p.keys);
-    for (int stage = 0; stage < kStages; ++stage) {
-      shared.full[stage].init(1);
-      shared.scored[stage].init(kWarpgroupSize);
-      shared.empty[stage].init(2 * kWarpgroupSize / kWarpSize);
-    }
-    shared.feeder = {};
-    fence_for_async_readers();
-  }
-  wait_for_predecessor();
   let_successor_start();
-  if (threadIdx.x == 0) {
-    for (int stage = 0; stage < kStages; ++stage) shared.feeder.feed(p, shared.pages[stage], shared.full[stage]);
-  }
+  if (threadIdx.x == 0) start_ring(p, shared);
   __syncthreads();
 
   const auto worker = static_cast<int>(blockIdx.y);

@@ -38,6 +38,8 @@ struct alignas(kBarrierBytes) Barriers {
   Barrier weights[kMaxStages];
   Barrier tokens[kMaxStages];
   Barrier empty[kMaxStages];
+  /// Opens when the kernel ahead has ended.
+  Barrier started;
 };
 
 /// A block's part of the product.
@@ -66,6 +68,11 @@ __device__ void fetch_weights(const Params& p, const Tile& tile, Barriers& barri
   RingCursor ring = RingCursor::of_producer();
   for (int step = tile.steps.begin; step < tile.steps.end; ++step, ring.advance(p.tiling.stages)) {
     if (tile.steps.end - step <= p.tiling.lead) let_successor_start();
+    // A full queue would slow every access of the kernels ahead, so the ring fills gently until they are done.
+    if (const int ahead = step - tile.steps.begin; ahead >= p.tiling.early_window && ahead < p.tiling.stages) {
+      while (!barriers.weights[ahead - p.tiling.early_window].is_open(0) && !barriers.started.is_open(0)) {
+      }
+    }
     barriers.empty[ring.stage].wait(ring.parity);
     Barrier& full = barriers.weights[ring.stage];
     auto& slabs = stages[ring.stage].weights;
@@ -82,6 +89,7 @@ __device__ void fetch_tokens(const Params& p, const Tile& tile, Barriers& barrie
   RingCursor ring = RingCursor::of_producer();
   // The other threads are held back too: nothing is summed or written before the tokens have come.
   wait_for_predecessor();
+  barriers.started.arrive();
   for (int step = tile.steps.begin; step < tile.steps.end; ++step, ring.advance(p.tiling.stages)) {
     barriers.empty[ring.stage].wait(ring.parity);
     Barrier& full = barriers.tokens[ring.stage];
@@ -163,6 +171,7 @@ __global__ __launch_bounds__(kThreads, kTokens <= 128 ? 2 : 1) void linear_kerne
   if (threadIdx.x == kWeightFetcher) prefetch_map(p.weight);
   if (threadIdx.x == kTokenFetcher) prefetch_map(p.in);
   if (threadIdx.x < kMaxStages) {
+    if (threadIdx.x == 0) barriers.started.init(1);
     barriers.weights[threadIdx.x].init(1);
     barriers.tokens[threadIdx.x].init(1);
     barriers.empty[threadIdx.x].init(kConsumers / kWarpSize);

@@ -45,9 +45,15 @@ LinearTiling choose_tiling(const Stream& stream, const Linear& op, bool gated) {
   const int sum_bytes = tiling.tokens * kSumStride * int{sizeof(float)};
   tiling.shared_bytes = kBarrierBytes + std::max(tiling.stages * stage_bytes, sum_bytes);
 
-  // A launch takes as long as reading this much. Any sooner, the next product would only compete for memory.
-  constexpr int kLeadBytes = 10'000'000;
-  tiling.lead = std::max(1, kLeadBytes / (kTileRows * kSlabRowBytes) / (tiles * tiling.splits));
+  // Of all blocks together. A launch and its first misses take about as long as reading the first; the second leaves
+  // memory's latency close to that of an idle GPU.
+  constexpr int kLeadBytes = 24'000'000;
+  constexpr int kEarlyBytes = 2'000'000;
+  const auto steps_for = [&](int bytes) {
+    return std::max(1, bytes / (kTileRows * kSlabRowBytes) / (tiles * tiling.splits));
+  };
+  tiling.lead = steps_for(kLeadBytes);
+  tiling.early_window = steps_for(kEarlyBytes);
   return tiling;
 }
 

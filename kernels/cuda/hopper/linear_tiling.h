@@ -26,6 +26,8 @@ struct LinearTiling {
   int splits = 1;
 
   int stages = 0;
+  /// The stages that may be on their way at once while the kernel ahead still runs.
+  int early_window = 0;
   /// The next kernel is launched when this many steps remain to be fetched.
   int lead = 0;
   int shared_bytes = 0;

@@ -13,7 +13,9 @@
 namespace dspark::cuda::hopper {
 namespace {
 
-constexpr int kThreads = kWarpgroupSize + kWarpSize;
+constexpr int kProjectionFetcher = kWarpgroupSize;
+constexpr int kBaseFetcher = kWarpgroupSize + kWarpSize;
+constexpr int kThreads = kWarpgroupSize + 2 * kWarpSize;
 /// Few enough that the next step's block fits beside this one, and fetches while this one ends.
 constexpr int kStages = 3;
 constexpr int kTileTokens = kSlabRows;
@@ -22,24 +24,33 @@ constexpr int kSteps = kMarkovRank / kWgmmaDepth;
 
 struct Params {
   CUtensorMap projection;
+  CUtensorMap base;
   MarkovStep op;
+  /// The requests whose base logits a stage holds.
+  int base_rows;
   /// The share of the tiles that L2 should keep.
   float kept;
 };
 
+/// The stages' base logits follow it, each the first `base_rows` rows of a slab.
 struct Shared {
   Slab tiles[kStages][kMarkovRank / kSlabColumns];
   Barrier full[kStages];
   Barrier empty[kStages];
+
+  __device__ Slab& base(int stage, int base_rows) {
+    return *reinterpret_cast<Slab*>(reinterpret_cast<char*>(this + 1) + stage * base_rows * kSlabRowBytes);
+  }
 };
 
 using Sums = float[kTileTokens / 2];
 
 /// The first of the block's tiles, and the distance to each next one, in tokens.
 __device__ int first_column() { return static_cast<int>(blockIdx.x) * kTileTokens; }
+__device__ int first_request() { return static_cast<int>(blockIdx.y) * kTileRequests; }
 __device__ int column_step() { return static_cast<int>(gridDim.x) * kTileTokens; }
 
-__device__ void produce(const Params& p, Shared& shared) {
+__device__ void fetch_projection(const Params& p, Shared& shared) {
   RingCursor ring = RingCursor::of_producer();
 
   float credit = static_cast<float>(blockIdx.x % 8) / 8;
@@ -53,11 +64,22 @@ __device__ void produce(const Params& p, Shared& shared) {
   }
 }
 
+__device__ void fetch_base(const Params& p, Shared& shared) {
+  RingCursor ring = RingCursor::of_producer();
+  wait_for_predecessor();
+  for (int col = first_column(); col < p.op.vocabulary.size(); col += column_step(), ring.advance(kStages)) {
+    shared.empty[ring.stage].wait(ring.parity);
+    shared.full[ring.stage].arrive_expecting(p.base_rows * kSlabRowBytes);
+    copy_box(&shared.base(ring.stage, p.base_rows), p.base, {col, first_request(), 0}, shared.full[ring.stage],
+             l2_policy(true));
+  }
+}
+
 /// One of the two requests of a thread, which has two neighbouring tokens of every eight.
 class Contest {
  public:
   __device__ Contest(const MarkovStep& op, int row)
-      : op_(op), row_(row), request_(static_cast<int>(blockIdx.y) * kTileRequests + 16 * warp() + quad() + 8 * row) {
+      : op_(op), row_(row), request_(first_request() + 16 * warp() + quad() + 8 * row) {
     if (is_real()) plain_ = is_plain(op, request_);
   }
 
@@ -67,19 +89,11 @@ class Contest {
     return reinterpret_cast<const uint32_t*>(op_.embedding.row(token)) + quad_lane();
   }
 
-  __device__ void start_loading_base(int first) {
+  __device__ void start_from(Slab& bases, Sums& sums) const {
 #pragma unroll
     for (int j = 0; j < kTileTokens / 8; ++j) {
-      const int col = column(first, 2 * j);
-      base_[j] =
-          is_real() && col < op_.base.cols ? *reinterpret_cast<const uint32_t*>(op_.base.row(request_) + col) : 0;
-    }
-  }
-
-  __device__ void start_from_base(Sums& sums) const {
-#pragma unroll
-    for (int j = 0; j < kTileTokens / 8; ++j) {
-      const float2 base = unpack_pair(base_[j]);
+      const auto* pairs = reinterpret_cast<const uint32_t*>(&bases.at(request_ % kTileRequests, j));
+      const float2 base = unpack_pair(is_real() ? pairs[quad_lane()] : 0);
       sums[value_index(row_, 2 * j)] = base.x;
       sums[value_index(row_, 2 * j + 1)] = base.y;
     }
@@ -118,16 +132,15 @@ class Contest {
   int row_;
   int request_;
   bool plain_ = false;
-  uint32_t base_[kTileTokens / 8];
+
   Candidate best_ = 0;
 };
 
-__device__ void consume(const MarkovStep& op, Shared& shared) {
-  wait_for_predecessor();
+__device__ void consume(const Params& p, Shared& shared) {
+  const MarkovStep& op = p.op;
   Contest first(op, 0);
   Contest second(op, 1);
-  first.start_loading_base(first_column());
-  second.start_loading_base(first_column());
+  wait_for_predecessor();
   uint4 embeddings[kSteps];
   const uint32_t* a = first.embedding();
   const uint32_t* b = second.embedding();
@@ -137,14 +150,12 @@ __device__ void consume(const MarkovStep& op, Shared& shared) {
 
   RingCursor ring;
   for (int col = first_column(); col < op.vocabulary.size(); col += column_step(), ring.advance(kStages)) {
-    if (col + kStages * column_step() >= op.vocabulary.size()) let_successor_start();
-    Sums sums;
-    first.start_from_base(sums);
-    second.start_from_base(sums);
-    first.start_loading_base(col + column_step());
-    second.start_loading_base(col + column_step());
+    if (col + column_step() >= op.vocabulary.size()) let_successor_start();
     const auto tile = Operand::of_slabs(shared.tiles[ring.stage]);
     shared.full[ring.stage].wait(ring.parity);
+    Sums sums;
+    first.start_from(shared.base(ring.stage, p.base_rows), sums);
+    second.start_from(shared.base(ring.stage, p.base_rows), sums);
     run_wgmmas(sums, [&] {
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) wgmma(sums, embeddings[step], tile.at(step_offset(step)));
@@ -163,15 +174,18 @@ __global__ __launch_bounds__(kThreads, 2) void markov_step_kernel(const __grid_c
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   if (threadIdx.x < kStages) {
     prefetch_map(p.projection);
-    shared.full[threadIdx.x].init(1);
+    prefetch_map(p.base);
+    shared.full[threadIdx.x].init(2);
     shared.empty[threadIdx.x].init(kWarpgroupSize / kWarpSize);
     fence_for_async_readers();
   }
   __syncthreads();
   if (threadIdx.x < kWarpgroupSize) {
-    consume(p.op, shared);
-  } else if (threadIdx.x == kWarpgroupSize) {
-    produce(p, shared);
+    consume(p, shared);
+  } else if (threadIdx.x == kProjectionFetcher) {
+    fetch_projection(p, shared);
+  } else if (threadIdx.x == kBaseFetcher) {
+    fetch_base(p, shared);
   }
 }
 
@@ -182,10 +196,16 @@ void markov_step(const Stream& stream, const MarkovStep& op) {
   constexpr float kKeptBytes = 24e6F;
   const int tiles = std::max(1, ceil_div(op.vocabulary.size(), kTileTokens));
   const int blocks = ceil_div(tiles, ceil_div(tiles, stream.sm_count));
-  const Params params{map_whole_rows(op.projection), op,
-                      std::min(1.0F, kKeptBytes / static_cast<float>(op.projection.bytes()))};
-  launch(stream, markov_step_kernel, {dim3(blocks, ceil_div(op.base.rows, kTileRequests)), kThreads, sizeof(Shared)},
-         params);
+  const int base_rows = std::min(round_up(op.base.rows, 8), kTileRequests);
+  const Params params{.projection = map_whole_rows(op.projection),
+                      .base = make_tensor_map({op.base}, base_rows),
+                      .op = op,
+                      .base_rows = base_rows,
+                      .kept = std::min(1.0F, kKeptBytes / static_cast<float>(op.projection.bytes()))};
+  const Grid grid{.blocks = dim3(blocks, ceil_div(op.base.rows, kTileRequests)),
+                  .threads = kThreads,
+                  .shared_bytes = int{sizeof(Shared)} + kStages * base_rows * kSlabRowBytes};
+  launch(stream, markov_step_kernel, grid, params);
 }
 
 }  // namespace dspark::cuda::hopper

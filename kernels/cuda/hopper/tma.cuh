@@ -20,6 +20,16 @@ class Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
 
+  /// Whether the phase of this parity has ended.
+  __device__ bool is_open(int parity) const {
+    uint32_t open;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(open)
+                 : "r"(address()), "r"(parity)
+                 : "memory");
+    return open != 0;
+  }
+
   /// Waits for the end of a phase of this parity. Only the block's own threads and copies are ever waited for.
   __device__ void wait(int parity) {
     asm volatile(
