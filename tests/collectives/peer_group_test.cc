@@ -126,6 +126,7 @@ TEST_F(PeerGroupOnCuda, GivesUpOnAnAbsentRankAndNamesIt) {
     const StreamRanks streams = make_stream_ranks(4, {rows, kWidth}, Seconds(0.2));
     std::vector<Arena> arenas;
     std::vector<Matrix<Bf16>> partials;
+    partials.reserve(4);
     for (const auto& device : streams.devices)
       partials.push_back(arenas.emplace_back(*device).matrix<Bf16>(rows, kWidth));
     for (const int rank : {0, 1, 3}) {

@@ -18,17 +18,21 @@ constexpr int kThreads = 3 * kWarpgroupSize;
 constexpr int kStages = 3;
 constexpr int kSlabs = kMaxGpuCacheRowWidth / kSlabColumns;
 constexpr int kStepsPerSlab = kSlabColumns / kWgmmaDepth;
+/// A page arrives in parts, so that scoring can start on the first.
+constexpr int kParts = 3;
 constexpr int kSteps = kSlabs * kStepsPerSlab;
 // The summers need 160 registers each, which leaves the scorer 184: room for this many of the queries' 36 steps. The
 // others take the last 10 KB of shared memory.
 constexpr int kSummerRegisters = 160;
 constexpr int kScorerRegisters = 184;
 constexpr int kStepsInRegisters = 31;
+/// Early enough for the summers to get ready.
+constexpr int kHandOverStep = 28;
 
 static_assert(kPageSize == kSlabRows && kQueryTile == kSlabRows);
 
 struct Params {
-  CUtensorMap queries;  // both [slabs, rows, 64], in boxes of 64 whole rows
+  CUtensorMap queries;  // both [slabs, rows, 64], in boxes of one part
   CUtensorMap keys;
   SplitAttention split;
 };
@@ -60,10 +64,14 @@ struct Feeder {
     return {&p.queries, rest.request * op.query_rows() + static_cast<int>(blockIdx.x) * kQueryTile};
   }
 
-  __device__ static void fetch(Item item, Page& to, Barrier& full) {
+  __device__ static void fetch(Item item, Page& to, Barrier (&full)[kParts]) {
     if (item.map == nullptr) return;
-    full.arrive_expecting(sizeof(Page));
-    copy_box(&to, *item.map, {0, item.row, 0}, full, l2_policy(gridDim.x == 1));
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) {
+      const int slab = part * (kSlabs / kParts);
+      full[part].arrive_expecting(sizeof(Page) / kParts);
+      copy_box(&to.slabs[slab], *item.map, {0, item.row, slab}, full[part], l2_policy(gridDim.x == 1));
+    }
   }
 };
 
@@ -72,7 +80,7 @@ struct Shared {
   Strip last_queries[kSteps - kStepsInRegisters];
   /// Per query: what the output is multiplied by before this page is added.
   float decays[kStages][kQueryTile];
-  Barrier full[kStages];
+  Barrier full[kStages][kParts];
   Barrier scored[kStages];
   Barrier empty[kStages];
   Feeder feeder;
@@ -100,17 +108,30 @@ __device__ void load_queries(Page& page, Queries& queries, Shared& shared) {
   sync_team(kWarpgroupSize);
 }
 
-__device__ void score_page(const Queries& queries, const Shared& shared, const Page& page, Scores& scores) {
+/// The summers are given the page before only once this one's products are under way. Started together, both would end
+/// together, and leave the tensor cores idle during the softmax. But they do not wait for a page that is late.
+__device__ void score_page(const Queries& queries, Shared& shared, RingCursor ring, bool holds_previous,
+                           Scores& scores) {
   const auto last_queries = Operand::of_strips(shared.last_queries);
-  const auto keys = Operand::of_slabs(&page);
+  const auto keys = Operand::of_slabs(&shared.pages[ring.stage]);
+  Barrier& previous = shared.scored[(ring.stage + kStages - 1) % kStages];
+  if (holds_previous && !shared.full[ring.stage][kParts - 1].is_open(ring.parity)) {
+    previous.arrive();
+    holds_previous = false;
+  }
+  shared.full[ring.stage][0].wait(ring.parity);
   run_wgmmas(scores, [&] {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const uint64_t key_step = keys.at(step_offset(step));
+      if (step > 0 && step % (kSteps / kParts) == 0) {
+        shared.full[ring.stage][step / (kSteps / kParts)].wait(ring.parity);
+        fence_wgmmas();
+      }
+      if (step == kHandOverStep) previous.arrive_if(holds_previous);
       if (step < kStepsInRegisters) {
-        wgmma(scores, queries[step], key_step);
+        wgmma(scores, queries[step], keys.at(step_offset(step)));
       } else {
-        wgmma(scores, last_queries.at((step - kStepsInRegisters) * sizeof(Strip)), key_step);
+        wgmma(scores, last_queries.at((step - kStepsInRegisters) * sizeof(Strip)), keys.at(step_offset(step)));
       }
     }
   });
@@ -140,7 +161,7 @@ __device__ void score_segment(const SplitAttention& split, const Segment& segmen
   int keys = op.sequences.lengths[segment.request] -
              (segment.pages.begin - op.sequences.page_starts[segment.request]) * kPageSize;
   Queries queries;
-  shared.full[ring.stage].wait(ring.parity);
+  for (Barrier& part : shared.full[ring.stage]) part.wait(ring.parity);
   load_queries(shared.pages[ring.stage], queries, shared);
   shared.scored[ring.stage].arrive();
   ring.advance(kStages);
@@ -149,8 +170,7 @@ __device__ void score_segment(const SplitAttention& split, const Segment& segmen
   for (int left = segment.pages.size(); left > 0; --left, keys -= kPageSize, ring.advance(kStages)) {
     Page& page = shared.pages[ring.stage];
     Scores scores{};
-    shared.full[ring.stage].wait(ring.parity);
-    score_page(queries, shared, page, scores);
+    score_page(queries, shared, ring, left < segment.pages.size(), scores);
     sync_team(kWarpgroupSize);  // no warp still reads the keys that are about to be overwritten
 
     if (keys - op.block_rows < kPageSize) {
@@ -158,22 +178,25 @@ __device__ void score_segment(const SplitAttention& split, const Segment& segmen
       OnlineSoftmax::mask(scores, 1, op.visible_keys(keys, query_of(1)));
       clear_values_from(page, keys);
     }
+    float decays[2]{softmax.absorb(scores, 0), softmax.absorb(scores, 1)};
+    if (left == 1) {
+      // With the division folded into the last page, the summers end up with the average itself.
+      const int part_row = segment.part_row(split, static_cast<int>(blockIdx.y));
 #pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      float decay = softmax.absorb(scores, row);
-      if (left == 1) {
-        // With the division folded into the last page, the summers end up with the average itself.
-        const int part_row = segment.part_row(split, static_cast<int>(blockIdx.y));
+      for (int row = 0; row < 2; ++row) {
         const bool noted = part_row >= 0 && query_of(row) < op.query_rows();
         const float factor = softmax.finish(row, noted ? split.log_sums + part_row + query_of(row) : nullptr);
-        decay *= factor;
+        decays[row] *= factor;
         scale_row(scores, row, factor);
       }
-      if (quad_lane() == 0) shared.decays[ring.stage][tile_row() + 8 * row] = decay;
+    }
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      if (quad_lane() == 0) shared.decays[ring.stage][tile_row() + 8 * row] = decays[row];
       store_weights(scores, row, page.weights());
     }
     fence_for_async_readers();
-    shared.scored[ring.stage].arrive();
+    if (left == 1) shared.scored[ring.stage].arrive();
   }
 }
 
@@ -200,7 +223,6 @@ __device__ void sum_segment(const Params& p, const Segment& segment, Shared& sha
     Page& page = shared.pages[ring.stage];
     const auto weights = Operand::of_slabs(&page.weights());
     const auto values = Operand::of_slabs(&page.slabs[half * kHalfLatent / kSlabColumns]);
-    shared.full[ring.stage].wait(ring.parity);
     shared.scored[ring.stage].wait(ring.parity);
     shrink(output, shared.decays[ring.stage][tile_row()], shared.decays[ring.stage][tile_row() + 8]);
     run_wgmmas(output, [&] {
@@ -228,7 +250,7 @@ __device__ void start_ring(const Params& p, Shared& shared) {
   Feeder::Item items[kStages];
 #pragma unroll
   for (int stage = 0; stage < kStages; ++stage) {
-    shared.full[stage].init(1);
+    for (Barrier& part : shared.full[stage]) part.init(1);
     shared.scored[stage].init(kWarpgroupSize);
     shared.empty[stage].init(2 * kWarpgroupSize / kWarpSize);
     items[stage] = feeder.next(p);
@@ -263,8 +285,8 @@ __global__ __launch_bounds__(kThreads, 1) void attention_kernel(const __grid_con
 void attention(const Stream& stream, const SplitAttention& split) {
   const Attention& op = split.op;
   const Params params{
-      .queries = map_whole_rows({op.queries, op.sequences.count * op.query_rows(), kMaxGpuCacheRowWidth}),
-      .keys = map_whole_rows({op.cache.data, op.cache.slots, kMaxGpuCacheRowWidth}),
+      .queries = map_slabs({op.queries, op.sequences.count * op.query_rows(), kMaxGpuCacheRowWidth}, kSlabs / kParts),
+      .keys = map_slabs({op.cache.data, op.cache.slots, kMaxGpuCacheRowWidth}, kSlabs / kParts),
       .split = split};
   launch(stream, attention_kernel, {dim3(split.query_tiles(), split.workers), kThreads, sizeof(Shared)}, params);
 }

@@ -197,7 +197,7 @@ void markov_step(const Stream& stream, const MarkovStep& op) {
   const int tiles = std::max(1, ceil_div(op.vocabulary.size(), kTileTokens));
   const int blocks = ceil_div(tiles, ceil_div(tiles, stream.sm_count));
   const int base_rows = std::min(round_up(op.base.rows, 8), kTileRequests);
-  const Params params{.projection = map_whole_rows(op.projection),
+  const Params params{.projection = map_slabs(op.projection, kMarkovRank / kSlabColumns),
                       .base = make_tensor_map({op.base}, base_rows),
                       .op = op,
                       .base_rows = base_rows,

@@ -40,9 +40,9 @@ CUtensorMap make_tensor_map(const MatrixStack& stack, int rows, int matrices) {
   return map;
 }
 
-CUtensorMap map_whole_rows(Matrix<const Bf16> matrix) {
-  const int slabs = matrix.cols / kSlabColumns;
-  return make_tensor_map({matrix.columns({0, kSlabColumns}), slabs, kSlabColumns}, kSlabRows, slabs);
+CUtensorMap map_slabs(Matrix<const Bf16> matrix, int slabs) {
+  return make_tensor_map({matrix.columns({0, kSlabColumns}), matrix.cols / kSlabColumns, kSlabColumns}, kSlabRows,
+                         slabs);
 }
 
 }  // namespace dspark::cuda::hopper

@@ -22,7 +22,7 @@ struct MatrixStack {
 /// For copies of `rows` rows of one slab of each of `matrices` matrices. What lies outside a matrix arrives as zeros.
 CUtensorMap make_tensor_map(const MatrixStack& stack, int rows, int matrices = 1);
 
-/// For copies of 64 whole rows, as consecutive slabs. The matrix's width is a multiple of a slab's.
-CUtensorMap map_whole_rows(Matrix<const Bf16> matrix);
+/// For copies of `slabs` consecutive slabs, whose corner is (0, row, slab). The width is a multiple of a slab's.
+CUtensorMap map_slabs(Matrix<const Bf16> matrix, int slabs);
 
 }  // namespace dspark::cuda::hopper

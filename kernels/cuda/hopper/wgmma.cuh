@@ -59,11 +59,14 @@ __device__ void pin(float (&sums)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+/// Must precede the first wgmma, and the first after a wait.
+__device__ inline void fence_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
 /// Runs the wgmma's that `issue` makes on `sums`, and waits for them.
 template <int kCount, class Issue>
 __device__ void run_wgmmas(float (&sums)[kCount], Issue issue) {
   pin(sums);
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  fence_wgmmas();
   issue();
   asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
   pin(sums);
