@@ -6,7 +6,7 @@ dspark_layer(kernels
   cpu/emit_drafts.cc
   cpu/floats.cc
   cpu/linear.cc
-  cpu/markov_step.cc
+  cpu/markov_chain.cc
   cpu/rotate_and_cache.cc)
 target_include_directories(dspark_kernels SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
 target_link_libraries(dspark_kernels PUBLIC dspark_base OpenMP::OpenMP_CXX PRIVATE BLAS::BLAS)

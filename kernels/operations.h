@@ -7,7 +7,7 @@
 #include "kernels/embed.h"
 #include "kernels/emit_drafts.h"
 #include "kernels/linear.h"
-#include "kernels/markov_step.h"
+#include "kernels/markov_chain.h"
 #include "kernels/rotate_and_cache.h"
 
 namespace dspark {
@@ -27,7 +27,7 @@ class Operations {
   virtual void run(const Embed& op) = 0;
   virtual void run(const RotateAndCache& op) = 0;
   virtual void run(const Attention& op) = 0;
-  virtual void run(const MarkovStep& op) = 0;
+  virtual void run(const MarkovChain& op) = 0;
   virtual void run(const EmitDrafts& op) = 0;
 };
 

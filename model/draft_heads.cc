@@ -6,6 +6,7 @@ namespace dspark {
 
 DraftHeads::DraftHeads(const Parts& parts)
     : vocabulary_(parts.shape.vocabulary),
+      whole_vocabulary_(parts.shape.ranks == 1),
       logit_scale_(parts.config.logit_scale),
       lm_head_(parts.weights.linear("lm_head")),
       markov_embedding_(parts.weights.matrix("markov_w1")),
@@ -22,19 +23,21 @@ void DraftHeads::forward(const Pass& pass, const Activations& a) const {
   const int drafts = batch.chain.rows - 1;
 
   pass.ops.run(Linear{a.normed, lm_head_, a.base_logits});
-  for (int step = 0; step < drafts; ++step) {
+  const int steps_at_once = whole_vocabulary_ ? drafts : 1;
+  for (int step = 0; step < drafts; step += steps_at_once) {
     const int row = block_rows - drafts + step;
-    pass.ops.run(MarkovStep{.step = step,
-                            .vocabulary = vocabulary_,
-                            .base = a.base_logits.every(block_rows, row),
-                            .embedding = markov_embedding_,
-                            .projection = markov_projection_,
-                            .scale = logit_scale_,
-                            .samplers = batch.samplers,
-                            .previous = batch.chain.row(step),
-                            .best = batch.chain.row(step + 1),
-                            .logits = a.logits.every(block_rows, row)});
-    pass.group.argmax({batch.chain.row(step + 1), static_cast<size_t>(requests)});
+    pass.ops.run(MarkovChain{.first_step = step,
+                             .steps = steps_at_once,
+                             .vocabulary = vocabulary_,
+                             .base = a.base_logits.every(block_rows, row),
+                             .embedding = markov_embedding_,
+                             .projection = markov_projection_,
+                             .scale = logit_scale_,
+                             .samplers = batch.samplers,
+                             .previous = batch.chain.row(step),
+                             .best = batch.chain.row(step + 1),
+                             .logits = a.logits.every(block_rows, row)});
+    pass.group.argmax({batch.chain.row(step + steps_at_once), static_cast<size_t>(requests)});
   }
   pass.ops.run(EmitDrafts{.chain = batch.chain,
                           .hidden = a.normed,

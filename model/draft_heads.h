@@ -17,6 +17,7 @@ class DraftHeads {
 
  private:
   Range vocabulary_;
+  bool whole_vocabulary_;
   float logit_scale_;
   Weight lm_head_;
   Matrix<const Bf16> markov_embedding_;

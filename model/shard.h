@@ -28,7 +28,8 @@ constexpr int padded(Range part) { return padded(std::max(part.size(), 1)); }
 /// The drafter's sizes on one rank, padded as they lie in memory.
 struct ShardShape {
   ShardShape(const DrafterConfig& config, Shard shard)
-      : heads(shard.heads(config.mla.heads)),
+      : ranks(shard.ranks),
+        heads(shard.heads(config.mla.heads)),
         mlp(shard.part(config.mlp)),
         vocabulary(shard.part(config.vocabulary)),
         tap_columns(shard.part(config.taps() * padded(config.tap_width))),
@@ -43,6 +44,7 @@ struct ShardShape {
 
   int cache_row() const { return mla.latent_rank + mla.rope_dim; }
 
+  int ranks;
   Range heads;
   Range mlp;
   Range vocabulary;

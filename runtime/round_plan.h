@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/markov_step.h"
+#include "kernels/markov_chain.h"
 #include "runtime/page_table.h"
 
 namespace dspark {

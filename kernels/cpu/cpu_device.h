@@ -15,7 +15,7 @@ class CpuDevice final : public Device {
   void run(const Embed& op) override;
   void run(const RotateAndCache& op) override;
   void run(const Attention& op) override;
-  void run(const MarkovStep& op) override;
+  void run(const MarkovChain& op) override;
   void run(const EmitDrafts& op) override;
 
   DeviceKind kind() const override { return DeviceKind::kCpu; }

@@ -2,7 +2,7 @@
 add_library(dspark_hopper_kernels OBJECT
   hopper/attention.cu
   hopper/linear.cu
-  hopper/markov_step.cu)
+  hopper/markov_chain.cu)
 set_target_properties(dspark_hopper_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
 target_compile_options(dspark_hopper_kernels PRIVATE --generate-code=arch=compute_90a,code=sm_90a)
 target_include_directories(dspark_hopper_kernels PRIVATE ${PROJECT_SOURCE_DIR})
@@ -20,7 +20,7 @@ target_sources(dspark_kernels PRIVATE
   fill_noise.cu
   gate.cu
   kernels_await_predecessors.cu
-  markov_step.cu
+  markov_chain.cu
   merge_attention.cu
   operations.cc
   phase.cc

@@ -51,6 +51,7 @@ CudaDevice::CudaDevice(int index, Seconds timeout, KernelSet kernels, bool has_g
   blas_.emplace(handle, scratch_.array<std::byte>(Blas::kWorkspaceBytes));
   attention_parts_ = scratch_.matrix<Bf16>(max_part_rows(stream_.sm_count), kMaxGpuLatentWidth).data;
   attention_log_sums_ = scratch_.array<float>(max_part_rows(stream_.sm_count));
+  markov_meeting_ = scratch_.array<uint32_t>(1);
 }
 
 void CudaDevice::activate() { check(cudaSetDevice(index_), "select the GPU"); }

@@ -26,7 +26,7 @@ class CudaDevice final : public Device {
   void run(const Embed& op) override;
   void run(const RotateAndCache& op) override;
   void run(const Attention& op) override;
-  void run(const MarkovStep& op) override;
+  void run(const MarkovChain& op) override;
   void run(const EmitDrafts& op) override;
 
   DeviceKind kind() const override { return DeviceKind::kCuda; }
@@ -58,6 +58,7 @@ class CudaDevice final : public Device {
   std::optional<Blas> blas_;
   Bf16* attention_parts_ = nullptr;
   float* attention_log_sums_ = nullptr;
+  uint32_t* markov_meeting_ = nullptr;
 };
 
 }  // namespace dspark::cuda

@@ -23,7 +23,7 @@ void embed(const Stream& stream, const Embed& op);
 void rotate_and_cache(const Stream& stream, const RotateAndCache& op);
 void attention(const Stream& stream, const SplitAttention& split);
 void merge_attention(const Stream& stream, const SplitAttention& split);
-void markov_step(const Stream& stream, const MarkovStep& op);
+void markov_chain(const Stream& stream, const MarkovChain& op);
 void emit_drafts(const Stream& stream, const EmitDrafts& op);
 void fetch(const Stream& stream, void* to, const void* from, const int32_t* size);
 void fill_noise(const Stream& stream, const FillNoise& op);

@@ -15,6 +15,8 @@ struct Grid {
   int shared_bytes = 0;
   /// Blocks along x that can read each other's shared memory.
   int cluster = 1;
+  /// Whether blocks wait for each other, so that CUDA must run them all together or refuse.
+  bool all_at_once = false;
 };
 
 // Kernels overlap their predecessors. Until `wait_for_predecessor`, a kernel may read only weights and the round's
@@ -53,7 +55,11 @@ void launch(const Stream& stream, void (*kernel)(Params...), const Grid& grid, c
                             .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
                             .stream = stream.handle,
                             .attrs = attributes};
-  if (stream.dependent_launch) {
+  if (grid.all_at_once) {
+    cudaLaunchAttribute& attribute = attributes[config.numAttrs++];
+    attribute.id = cudaLaunchAttributeCooperative;
+    attribute.val.cooperative = 1;
+  } else if (stream.dependent_launch) {
     cudaLaunchAttribute& attribute = attributes[config.numAttrs++];
     attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attribute.val.programmaticStreamSerializationAllowed = 1;

@@ -39,8 +39,12 @@ void CudaDevice::run(const Attention& op) {
   merge_attention(stream_, split);
 }
 
-void CudaDevice::run(const MarkovStep& op) {
-  (stream_.hopper && op.projection.cols == hopper::kMarkovRank ? hopper::markov_step : markov_step)(stream_, op);
+void CudaDevice::run(const MarkovChain& op) {
+  if (stream_.hopper && op.projection.cols == hopper::kMarkovRank) {
+    hopper::markov_chain(stream_, op, markov_meeting_);
+  } else {
+    markov_chain(stream_, op);
+  }
 }
 
 void CudaDevice::run(const AddNorm& op) { add_norm(stream_, op); }

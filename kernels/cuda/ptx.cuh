@@ -36,6 +36,19 @@ __device__ inline void store_relaxed_system(Vector* to, Vector v) {
                : "memory");
 }
 
+/// For blocks that meet: the addition publishes the caller's earlier writes, and the load receives the others'.
+__device__ inline uint32_t add_releasing(uint32_t* to, uint32_t amount) {
+  uint32_t before;
+  asm volatile("atom.add.release.gpu.global.u32 %0, [%1], %2;" : "=r"(before) : "l"(to), "r"(amount) : "memory");
+  return before;
+}
+
+__device__ inline uint32_t load_acquiring(const uint32_t* from) {
+  uint32_t value;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
+  return value;
+}
+
 __device__ inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 /// Starts copying 16 bytes to shared memory, or if not `valid`, writes zeros and reads nothing.

@@ -27,8 +27,9 @@ class Prefix final : public Operations, public Group {
     pass(op, "attention", {2 * keys * row, 2 * keys * op.query_rows() * (row + op.cache.latent_width)});
   }
 
-  void run(const MarkovStep& op) override {
-    pass(op, "markov_step", of_product({.outputs = op.projection.rows, .inputs = op.projection.cols}, op.base.rows));
+  void run(const MarkovChain& op) override {
+    pass(op, "markov_chain",
+         of_product({.outputs = op.projection.rows, .inputs = op.projection.cols, .groups = op.steps}, op.base.rows));
   }
 
   void reduce(Matrix<Bf16> partial, const Epilogue& epilogue) override {

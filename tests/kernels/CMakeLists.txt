@@ -3,5 +3,5 @@ target_sources(dspark_tests PRIVATE
   attention_test.cc
   device_test.cc
   linear_test.cc
-  markov_step_test.cc
+  markov_chain_test.cc
   rotate_and_cache_test.cc)

@@ -5,7 +5,7 @@
 #include "kernels/cuda/split_attention.h"
 #include "kernels/cuda/stream.h"
 #include "kernels/linear.h"
-#include "kernels/markov_step.h"
+#include "kernels/markov_chain.h"
 
 namespace dspark::cuda::hopper {
 
@@ -17,6 +17,7 @@ void attention(const Stream& stream, const SplitAttention& split);
 
 /// Only for this Markov rank.
 inline constexpr int kMarkovRank = 256;
-void markov_step(const Stream& stream, const MarkovStep& op);
+/// `meeting` is a word of device memory, zero at first, that nothing else writes.
+void markov_chain(const Stream& stream, const MarkovChain& op, uint32_t* meeting);
 
 }  // namespace dspark::cuda::hopper

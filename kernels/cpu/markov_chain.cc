@@ -6,8 +6,9 @@
 #include "kernels/cpu/floats.h"
 
 namespace dspark::cpu {
+namespace {
 
-void CpuDevice::run(const MarkovStep& op) {
+void take_step(const MarkovChain& op, int threads) {
   constexpr int kPanelRows = 64;
   const int requests = op.base.rows;
   const Floats embedded(requests, op.embedding.cols);
@@ -18,7 +19,7 @@ void CpuDevice::run(const MarkovStep& op) {
 
   const int panels = ceil_div(op.vocabulary.size(), kPanelRows);
   std::vector<Candidate> panel_best(static_cast<size_t>(panels) * requests);
-  parallel_for(threads_, panels, [&](int index) {
+  parallel_for(threads, panels, [&](int index) {
     const Range panel{index * kPanelRows, std::min((index + 1) * kPanelRows, op.vocabulary.size())};
     const Floats sums(op.base.columns(panel));
     add_panel_product(embedded.view(), op.projection.row_range(panel), sums.view());
@@ -30,6 +31,12 @@ void CpuDevice::run(const MarkovStep& op) {
     }
   });
   for (size_t i = 0; i < panel_best.size(); ++i) op.best[i % requests] = std::max(op.best[i % requests], panel_best[i]);
+}
+
+}  // namespace
+
+void CpuDevice::run(const MarkovChain& op) {
+  for (int step = 0; step < op.steps; ++step) take_step(op.only(step), threads_);
 }
 
 }  // namespace dspark::cpu

@@ -10,11 +10,11 @@ constexpr int kFirstToken = 1000;
 constexpr int kKnownTokens = 50;
 constexpr float kScale = 0.75F;
 
-class MarkovStepOp : public KernelTest {
+class MarkovChainOp : public KernelTest {
  protected:
   /// Request r follows token r % kKnownTokens. The grids are padded beyond `share`.
-  MarkovStep make(const Grid& base, const Grid& embedding, const Grid& projection, int share,
-                  const std::vector<Sampler>& samplers) {
+  MarkovChain make(const Grid& base, const Grid& embedding, const Grid& projection, int share,
+                   const std::vector<Sampler>& samplers) {
     std::vector<Candidate> previous(base.rows);
     for (int r = 0; r < base.rows; ++r) previous[r] = make_candidate(1, r % kKnownTokens);
     return {.vocabulary = {kFirstToken, kFirstToken + share},
@@ -27,7 +27,7 @@ class MarkovStepOp : public KernelTest {
             .best = bench().arena().array<Candidate>(base.rows)};
   }
 
-  std::vector<int32_t> winners(const MarkovStep& op) {
+  std::vector<int32_t> winners(const MarkovChain& op) {
     device().run(op);
     std::vector<int32_t> tokens;
     for (const Candidate best : bench().read<Candidate>({op.best, 1, op.base.rows})) tokens.push_back(token_of(best));
@@ -43,8 +43,8 @@ class MarkovStepOp : public KernelTest {
     const Grid base = Grid::noise(requests, padded(share), 1);
     const Grid embedding = Grid::noise(kKnownTokens, rank, 2);
     const Grid projection = Grid::noise(padded(share), rank, 3, 1 / std::sqrt(rank));
-    MarkovStep op = make(base, embedding, projection, share, std::vector<Sampler>(requests));
-    op.step = step;
+    MarkovChain op = make(base, embedding, projection, share, std::vector<Sampler>(requests));
+    op.first_step = step;
     const std::vector<int32_t> tokens = winners(op);
     op.best = bench().arena().array<Candidate>(requests);
     op.logits = bench().arena().matrix<float>(requests, padded(share));
@@ -61,7 +61,7 @@ class MarkovStepOp : public KernelTest {
   }
 };
 
-TEST_P(MarkovStepOp, AddsTheBiasAndTakesTheLargest) {
+TEST_P(MarkovChainOp, AddsTheBiasAndTakesTheLargest) {
   for (const int rank : {24, 256}) {
     for (const int requests : {1, 8, 9, 17, 64, 70}) check(requests, 1009, rank, requests % 2);
   }
@@ -70,7 +70,40 @@ TEST_P(MarkovStepOp, AddsTheBiasAndTakesTheLargest) {
   check(2, 5, 0, 0);
 }
 
-TEST_P(MarkovStepOp, BreaksTiesTowardsTheLowestToken) {
+// Far more tiles than stay on the chip, fewer, and more requests than one block takes.
+TEST_P(MarkovChainOp, FeedsEachWinnerToTheNextStep) {
+  constexpr int kSteps = 4;
+  for (const auto& [requests, tokens] : {std::pair{2, 120'003}, {3, 20'000}, {64, 1009}, {70, 200}}) {
+    const Grid base = Grid::noise(requests * kSteps, padded(tokens), 1);
+    const Grid projection = Grid::noise(padded(tokens), 256, 2, 0.25);
+    std::vector<Candidate> chain((1 + kSteps) * requests);
+    for (int r = 0; r < requests; ++r) chain[r] = make_candidate(0, r);
+    const Matrix<Candidate> resident_chain = bench().upload(chain, 1 + kSteps);
+    const Grid embedding = Grid::noise(tokens, 256, 3, 0.25);
+    device().run(MarkovChain{.steps = kSteps,
+                             .vocabulary = {0, tokens},
+                             .base = bench().upload(base).every(kSteps, 0),
+                             .embedding = bench().upload(embedding),
+                             .projection = bench().upload(projection),
+                             .samplers = bench().upload(std::vector<Sampler>(requests)).data,
+                             .previous = resident_chain.row(0),
+                             .best = resident_chain.row(1)});
+
+    chain = bench().read(resident_chain);
+    for (int i = 0; i < kSteps * requests; ++i) {
+      const auto logit = [&](int v) {
+        return base.at(i % requests * kSteps + i / requests, v) +
+               dot(projection.row(v), embedding.row(token_of(chain[i])));
+      };
+      double top = -INFINITY;
+      for (int v = 0; v < tokens; ++v) top = std::max(top, logit(v));
+      ASSERT_NEAR(logit(token_of(chain[i + requests])), top, 1e-4) << requests << " requests, place " << i;
+      ASSERT_NEAR(score_of(chain[i + requests]), top, 1e-4) << requests << " requests, place " << i;
+    }
+  }
+}
+
+TEST_P(MarkovChainOp, BreaksTiesTowardsTheLowestToken) {
   Grid base(2, 4096, -1);
   base.at(0, 4000) = base.at(0, 77) = base.at(0, 2000) = 5;
   base.at(1, 3000) = 0.0;
@@ -78,14 +111,14 @@ TEST_P(MarkovStepOp, BreaksTiesTowardsTheLowestToken) {
   EXPECT_EQ(winners_of_base(base, 4096, {{}, {}}), (std::vector{kFirstToken + 77, kFirstToken + 9}));
 }
 
-TEST_P(MarkovStepOp, NeverPicksPaddingWhenEveryLogitIsNegative) {
+TEST_P(MarkovChainOp, NeverPicksPaddingWhenEveryLogitIsNegative) {
   Grid base(1, 16, 0);
   std::fill_n(base.values.begin(), 11, -3);
   base.at(0, 6) = -2;
   EXPECT_EQ(winners_of_base(base, 11, {{}}), std::vector{kFirstToken + 6});
 }
 
-TEST_P(MarkovStepOp, SamplesFromTheSoftmaxBesideGreedyRequests) {
+TEST_P(MarkovChainOp, SamplesFromTheSoftmaxBesideGreedyRequests) {
   constexpr int kRequests = 4000;
   constexpr int kTokens = 8;
   constexpr float kTemperature = 1.5F;
@@ -110,7 +143,7 @@ TEST_P(MarkovStepOp, SamplesFromTheSoftmaxBesideGreedyRequests) {
   EXPECT_LT(chi_squared, 24.3);  // exceeded once in a thousand at 7 degrees of freedom
 }
 
-DSPARK_ON_EACH_KERNEL_SET(MarkovStepOp);
+DSPARK_ON_EACH_KERNEL_SET(MarkovChainOp);
 
 TEST(Candidate, OrdersByScoreAndKeepsBothParts) {
   const std::vector<float> ascending{-INFINITY, -2.5F, -1e-40F, 0, 1e-40F, 3, INFINITY};

@@ -17,7 +17,7 @@ using Panel = WeightPanel<8>;
 template <int kTiles>
 class LaneRequests {
  public:
-  __device__ explicit LaneRequests(const MarkovStep& op) : op_(op) {
+  __device__ explicit LaneRequests(const MarkovChain& op) : op_(op) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) plain_ |= (is_plain(op, request(i)) ? 1U : 0U) << i;
   }
@@ -64,10 +64,10 @@ class LaneRequests {
   __device__ void consider(int i, int col, float sum) {
     const bool plain = (plain_ >> i & 1) != 0 && col < op_.vocabulary.size();
     best_[i] = max(best_[i], plain ? make_candidate(op_.scale * sum, op_.vocabulary.begin + col)
-                                   : any_candidate(op_, request(i), col, sum));
+                                   : any_candidate(op_, 0, request(i), col, sum));
   }
 
-  const MarkovStep& op_;
+  const MarkovChain& op_;
   uint32_t plain_ = 0;
   uint32_t base_[kCount];
   Candidate best_[kCount]{};
@@ -75,12 +75,14 @@ class LaneRequests {
 
 template <int kTiles>
 __global__ __launch_bounds__(kWarps* kWarpSize,
-                             kTiles <= 2 ? 2 : 1) void markov_step_kernel(const __grid_constant__ MarkovStep op) {
+                             kTiles <= 2 ? 2 : 1) void markov_step_kernel(const __grid_constant__ MarkovChain op) {
   const int rank = op.projection.cols;
   const int panels = ceil_div(op.vocabulary.size(), 16);
   const int stride = static_cast<int>(gridDim.x) * kWarps;
   // A quad takes two neighbouring tokens. Those past the padded end are read from the start, and ignored.
-  const auto column = [&](int index) { return 16 * (op.step % 2 != 0 ? panels - 1 - index : index) + 2 * quad(); };
+  const auto column = [&](int index) {
+    return 16 * (op.first_step % 2 != 0 ? panels - 1 - index : index) + 2 * quad();
+  };
   const auto readable = [&](int col) { return col < op.base.cols ? col : 0; };
   Panel panel;
   const auto load_panel = [&](int index, int begin) {
@@ -115,15 +117,15 @@ __global__ __launch_bounds__(kWarps* kWarpSize,
 }
 
 template <int kTiles>
-void launch_tiles(const Stream& stream, const MarkovStep& op) {
+void launch_tiles(const Stream& stream, const MarkovChain& op) {
   const int blocks = std::clamp(ceil_div(op.vocabulary.size(), 16 * kWarps), 1, stream.sm_count);
   const Grid grid{.blocks = dim3(blocks, ceil_div(op.base.rows, 8 * kTiles)), .threads = kWarps * kWarpSize};
-  launch(stream, markov_step_kernel<kTiles>, grid, op);
+  for (int step = 0; step < op.steps; ++step) launch(stream, markov_step_kernel<kTiles>, grid, op.only(step));
 }
 
 }  // namespace
 
-void markov_step(const Stream& stream, const MarkovStep& op) {
+void markov_chain(const Stream& stream, const MarkovChain& op) {
   const int requests = op.base.rows;
   (requests <= 8    ? launch_tiles<1>
    : requests <= 16 ? launch_tiles<2>

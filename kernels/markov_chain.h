@@ -17,10 +17,15 @@ struct Sampler {
   }
 };
 
-/// One draft position, for one rank's share of the vocabulary:
+/// Consecutive draft positions, for one rank's share of the vocabulary. At each:
 ///   logits = scale (base + projection embedding[previous token]), and best = max(best, the top-scoring token).
-struct MarkovStep {
-  int step = 0;
+///
+/// The arrays are those of the first step. A later step's logits lie one row of the share further on, and its
+/// candidates one batch further on, so that one step's `best` is the next one's `previous`.
+struct MarkovChain {
+  int first_step = 0;
+  /// More than one only if no other rank has a say.
+  int steps = 1;
   Range vocabulary;
   Matrix<const Bf16> base;        // [requests, share]
   Matrix<const Bf16> embedding;   // [whole vocabulary, rank]; a rank of 0 means no bias
@@ -31,12 +36,24 @@ struct MarkovStep {
   Candidate* best = nullptr;            // [requests]
   Matrix<float> logits;                 // optional, [requests, share]
 
-  /// Finishes one logit of the share from `sum`, its base plus its bias.
+  /// The chain of just its `index`-th step.
+  constexpr MarkovChain only(int index) const {
+    MarkovChain one = *this;
+    one.first_step += index;
+    one.steps = 1;
+    one.base.data += int64_t{index} * base.cols;
+    one.logits.data += int64_t{index} * logits.cols;
+    one.previous += index * base.rows;
+    one.best += index * base.rows;
+    return one;
+  }
+
+  /// Finishes one of the first step's logits from `sum`, its base plus its bias.
   DSPARK_HOST_DEVICE Candidate candidate(int request, int col, float sum) const {
     const float logit = scale * sum;
     if (logits) logits.row(request)[col] = logit;
     const int32_t token = vocabulary.begin + col;
-    return make_candidate(samplers[request].score(logit, step, token), token);
+    return make_candidate(samplers[request].score(logit, first_step, token), token);
   }
 };
 
