@@ -7,8 +7,11 @@
 #include <random>
 
 #include "collectives/gpu_groups.h"
+#include "collectives/rank.h"
 #include "tests/support/devices.h"
 #include "tests/support/grid.h"
+#include "tests/support/refusal.h"
+#include "tests/support/thread_ranks.h"
 
 namespace dspark::test {
 namespace {
@@ -119,6 +122,15 @@ TEST_F(PeerGroupOnCuda, SurvivesASoakOfMixedGraphsWithOneRankDelayed) {
       }
     }
   }
+}
+
+// CUDA does not let a process map its own exports, so threads fail here as ranks that cannot see each other's GPU do.
+TEST_F(PeerGroupOnCuda, IsRefusedByAllRanksWhenOneCannotMapItsPeers) {
+  run_as_ranks(2, [](Communicator& world) {
+    const RankOptions options{.device = DeviceKind::kCuda, .collectives = Transport::kPeer, .limits = {7, kWidth}};
+    EXPECT_THAT([&] { const Rank rank(options, world); },
+                refuses_with("cannot map its neighbours' GPU memory", "--gpus-per-node"));
+  });
 }
 
 TEST_F(PeerGroupOnCuda, GivesUpOnAnAbsentRankAndNamesIt) {

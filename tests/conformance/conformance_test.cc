@@ -65,5 +65,28 @@ TEST_P(Conformance, Replay) {
 
 INSTANTIATE_TEST_SUITE_P(, Conformance, testing::ValuesIn(settings()), test_name);
 
+class GpuMemory : public testing::Test {
+ protected:
+  void SetUp() override { need_gpu(); }
+};
+
+// The GPU counts every process, so this needs it to itself.
+TEST_F(GpuMemory, IsAsPlannedFor_k3_full_cuda) {
+  const ScratchFolder output;
+  const Argv replay = Argv{dspark_program()} + ConformanceCase::named("k3-full").replay_arguments(output.path());
+  Argv plan = replay;
+  plan[1] = "plan";
+  for (const Argv& command : {plan, replay}) {
+    const Outcome outcome = run(command);
+    ASSERT_EQ(outcome.status, 0) << outcome;
+  }
+  const JsonValue memory = JsonValue::read(output / "summary.json")["memory"];
+  const auto bytes = [](const JsonValue& value) { return static_cast<double>(value.integer(0)); };
+  const double measured = bytes(memory["measured_bytes"]);
+  EXPECT_LE(measured, bytes(memory["weights_bytes"]) + bytes(memory["cache_bytes"]) + 1.5e9);
+  EXPECT_NEAR(bytes(JsonValue::read(output / "plan.json")["shards"].elements()[0]["total_bytes"]), measured,
+              0.05 * measured);
+}
+
 }  // namespace
 }  // namespace dspark::test

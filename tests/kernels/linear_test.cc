@@ -54,6 +54,7 @@ TEST_P(LinearOp, SumsLongRowsThatBlocksShare) {
 TEST_P(LinearOp, StreamsLargeMatricesPastFewRows) {
   for (const int rows : {4, 14}) check(rows, 1160, 4104);
   check(7, 512, 128, 72, 192, 576);
+  for (const int rows : {7, 33}) check(rows, 136, 32'008);
 }
 
 TEST_P(LinearOp, GivesEachGroupItsOwnColumns) {

@@ -34,26 +34,32 @@ LinearTiling choose_tiling(const Stream& stream, const Linear& op, bool gated) {
 
   // While reading the weights is the limit, a block takes under half of an SM, so that another, perhaps of the next
   // product, can move in beside it.
-  const int budget = tiling.tokens <= 64 ? 104 << 10 : stream.max_shared_bytes;
+  const bool memory_bound = tiling.tokens <= 64;
+  const int budget = memory_bound ? 104 << 10 : stream.max_shared_bytes;
   const int stage_bytes = (kTileRows + tiling.tokens) * kSlabRowBytes;
   const int most_stages = std::min((budget - kBarrierBytes) / stage_bytes, kMaxStages);
 
   // Splitting fills idle SMs, but gains nothing once a block can fetch all of its weights ahead.
   const int tiles = tiling.token_tiles * tiling.row_tiles * op.weight.groups;
   tiling.splits = std::clamp(std::min(stream.sm_count / tiles, ceil_div(tiling.steps, most_stages)), 1, kMaxSplits);
-  tiling.stages = std::min(most_stages, ceil_div(tiling.steps, tiling.splits));
+  const int blocks = tiles * tiling.splits;
+  const int steps_each = ceil_div(tiling.steps, tiling.splits);
+  const bool long_stream = steps_each > 60;
+  tiling.stages = std::min(most_stages, steps_each);
+  // Blocks that start early tend to pair up on whichever SMs are free, and then lag. Over half an SM each, they cannot.
+  if (memory_bound && long_stream && blocks <= stream.sm_count)
+    tiling.stages = stream.max_shared_bytes / 2 / stage_bytes + 1;
   const int sum_bytes = tiling.tokens * kSumStride * int{sizeof(float)};
   tiling.shared_bytes = kBarrierBytes + std::max(tiling.stages * stage_bytes, sum_bytes);
 
-  // Of all blocks together. A launch and its first misses take about as long as reading the first; the second leaves
-  // memory's latency close to that of an idle GPU.
-  constexpr int kLeadBytes = 24'000'000;
-  constexpr int kEarlyBytes = 2'000'000;
-  const auto steps_for = [&](int bytes) {
-    return std::max(1, bytes / (kTileRows * kSlabRowBytes) / (tiles * tiling.splits));
+  const auto steps_for = [&](int megabytes) {
+    return std::max(1, megabytes * 1'000'000 / (kTileRows * kSlabRowBytes) / blocks);
   };
-  tiling.lead = steps_for(kLeadBytes);
-  tiling.early_window = steps_for(kEarlyBytes);
+  // A launch and its first misses take about as long as reading 20 MB. The blocks of a long stream drift apart, and
+  // the slowest decides.
+  tiling.lead = steps_for(long_stream ? 40 : 20);
+  // With this much on its way, memory's latency is close to that of an idle GPU.
+  tiling.early_window = steps_for(2);
   return tiling;
 }
 
