@@ -22,6 +22,9 @@ constexpr int64_t mailbox_bytes(ReductionLimits limits, int peers) {
   return int64_t{2} * peers * std::min(limits.rows, kMostMailboxRows) * limits.width * int64_t{sizeof(Bf16)};
 }
 
+/// What an NCCL communicator and its code take of a GPU. Measured on an H100, with two ranks over sockets.
+inline constexpr int64_t kNcclOverheadBytes = 410'000'000;
+
 struct GpuGroup {
   TransportChoice choice;
   std::unique_ptr<Group> group;

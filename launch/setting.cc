@@ -1,6 +1,6 @@
 #include "launch/setting.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>

@@ -1,6 +1,6 @@
 #include "runtime/captures/tap_layers.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <span>

@@ -1,6 +1,6 @@
 #include "runtime/captures/vllm_layout.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>

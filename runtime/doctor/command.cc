@@ -1,6 +1,6 @@
 #include "runtime/doctor/command.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <optional>
@@ -20,6 +20,7 @@ constexpr std::array kRows{7, 448};
 
 std::string versions_text(const Platform& platform) {
   std::vector<std::string> versions;
+  versions.reserve(platform.versions.size());
   for (const auto& [library, version] : platform.versions) versions.push_back(fmt::format("{} {}", library, version));
   return fmt::format("{}", fmt::join(versions, ", "));
 }

@@ -19,7 +19,7 @@ constexpr const char* kResultFile = "plan.json";
 struct RankPlan {
   ShardShape shape;
   MemoryUse memory;
-  /// On a GPU: CUDA itself, and the mailbox of the peer-memory reductions.
+  /// On a GPU: CUDA itself, and what the reductions take.
   int64_t overhead = 0;
   int64_t round_bytes = 0;
 
@@ -45,14 +45,20 @@ DrafterOptions replay_options(const Experiment& experiment, const DrafterConfig&
   return options;
 }
 
+/// Unless told otherwise, it takes the hosts to be as full as peer memory allows.
+int64_t transport_bytes(const Blueprint& blueprint, int ranks) {
+  const Transport wanted = blueprint.options.collectives;
+  if (ranks == 1) return 0;
+  if (wanted == Transport::kNccl) return kNcclOverheadBytes;
+  const int hosts = std::max(ceil_div(ranks, kMaxPeers), wanted == Transport::kTwoLevel ? 2 : 1);
+  return mailbox_bytes(blueprint.reduction_limits(), ceil_div(ranks, hosts)) + (hosts > 1 ? kNcclOverheadBytes : 0);
+}
+
 RankPlan plan_rank(const Blueprint& blueprint, int ranks, int64_t cache_tokens) {
   RankPlan plan{
       .shape = blueprint.shape, .memory = blueprint.memory(cache_tokens), .round_bytes = round_bytes(blueprint)};
   if (blueprint.options.device != DeviceKind::kCpu) {
-    plan.overhead = kCudaOverheadBytes;
-    if (ranks > 1 && blueprint.options.collectives != Transport::kNccl) {
-      plan.overhead += mailbox_bytes(blueprint.reduction_limits(), std::min(ranks, kMaxPeers));
-    }
+    plan.overhead = kCudaOverheadBytes + transport_bytes(blueprint, ranks);
   }
   return plan;
 }

@@ -1,6 +1,6 @@
 #include "runtime/replay/summary_text.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include "runtime/reports/text_table.h"

@@ -1,3 +1,4 @@
+#include "collectives/gpu_groups.h"
 #include "tests/runtime/command_fixture.h"
 #include "tests/support/config_text.h"
 
@@ -58,12 +59,15 @@ TEST_F(PlanCommand, PlansTheShareThatABenchWouldTime) {
   EXPECT_THAT(refusal(one_of_three + Argv{"--ranks=2"}), HasSubstr("needs a job of one rank"));
 }
 
-TEST_F(PlanCommand, ChargesAMailboxOnlyToPeerMemory) {
+TEST_F(PlanCommand, ChargesEachTransportItsOwnBuffers) {
   const auto cuda_bytes = [&](const Argv& flags) {
     return last_shard(flags + Argv{"--set=runtime.device=cuda"})["cuda_bytes"].integer(1);
   };
-  EXPECT_EQ(cuda_bytes({"--ranks=2", "--set=runtime.collectives=nccl"}), cuda_bytes({}));
-  EXPECT_GT(cuda_bytes({"--ranks=2"}), cuda_bytes({}));
+  const int64_t alone = cuda_bytes({});
+  const int64_t mailbox = cuda_bytes({"--ranks=2"}) - alone;
+  EXPECT_EQ(mailbox, 2 * 2 * 512 * 200 * 2);  // buffers, ranks, rows, width, bytes
+  EXPECT_EQ(cuda_bytes({"--ranks=2", "--set=runtime.collectives=nccl"}) - alone, kNcclOverheadBytes);
+  EXPECT_EQ(cuda_bytes({"--ranks=4", "--set=runtime.collectives=two_level"}) - alone, mailbox + kNcclOverheadBytes);
 }
 
 TEST_F(PlanCommand, RefusesWhatCannotRun) {
