@@ -42,7 +42,7 @@ Engine::Engine(const Blueprint& blueprint, Rank& rank, const WeightFiles* files,
 }
 
 void Engine::record_rounds() {
-  // Never replayed: recording a prompt's pass has the GPU load its kernels now, not during the first request.
+  // Never replayed: recording a full chunk of a prompt has BLAS load its code now, not during the first request.
   rank_.device().record([this] { enqueue({.context_rows = context_.taps.rows}, rank_.device(), rank_.group()); });
   if (blueprint_.draft_tokens() == 0) return;
   shapes_ = round_shapes(blueprint_.options.max_batch, blueprint_.draft_tokens(), blueprint_.options.prefill_rows);

@@ -20,8 +20,8 @@ struct Grid {
 };
 
 // Kernels overlap their predecessors. Until `wait_for_predecessor`, a kernel may read only weights and the round's
-// plan, whose writers never let a successor start early. Every kernel calls it, so that the end of one implies the end
-// of all before it.
+// plan, apart from its chain of candidates: their writers never let a successor start early. Every kernel calls it, so
+// that the end of one implies the end of all before it.
 
 __device__ inline void wait_for_predecessor() {
 #if __CUDA_ARCH__ >= 900

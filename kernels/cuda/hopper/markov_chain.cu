@@ -119,6 +119,7 @@ __device__ void fetch_base(const Params& p, Walk walk) {
 }
 
 /// The blocks' additions come to exactly 2^31, so the top bit flips once all have come, and nothing needs resetting.
+/// No other rank is involved, and the launch guarantees that all blocks run, so the host's deadline is enough.
 __device__ void meet_other_blocks(uint32_t* counter) {
   sync_team(kWarpgroupSize);
   if (threadIdx.x == 0) {
