@@ -91,9 +91,10 @@ std::map<std::string, json> read_rounds(const std::filesystem::path& file) {
 
 }  // namespace
 
-const ConformanceCase& ConformanceCase::named(const std::string& name) {
+const ConformanceCase& ConformanceCase::named(std::string_view name) {
   static std::map<std::string, ConformanceCase> cases;
-  return cases.try_emplace(name, name).first->second;
+  const std::string key(name);
+  return cases.try_emplace(key, key).first->second;
 }
 
 ConformanceCase::ConformanceCase(const std::string& name)

@@ -15,7 +15,7 @@ namespace dspark::test {
 class ConformanceCase {
  public:
   /// Writes the case, such as "mla-small", when a test first asks for it. It is removed when the program ends.
-  static const ConformanceCase& named(const std::string& name);
+  static const ConformanceCase& named(std::string_view name);
 
   explicit ConformanceCase(const std::string& name);
 

@@ -1,6 +1,7 @@
 #include "tests/support/process.h"
 
 #include <fcntl.h>
+#include <mpi.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -132,8 +133,9 @@ Argv operator+(Argv first, const Argv& second) {
 
 Argv mpirun(int ranks, const Argv& command) {
   Argv argv{"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", std::to_string(ranks)};
-  const Environment parameters{
-      {"pml", "ob1"}, {"btl", "self,vader"}, {"oob_tcp_if_include", "lo"}, {"mpi_yield_when_idle", "1"}};
+  Environment parameters{{"pml", "ob1"}, {"btl", "self,vader"}, {"mpi_yield_when_idle", "1"}};
+  // Open MPI 5 refuses loopback for its daemons' messages, and on one host has no daemons.
+  if (OMPI_MAJOR_VERSION < 5) parameters["oob_tcp_if_include"] = "lo";
   for (const auto& [name, value] : parameters) argv.insert(argv.end(), {"--mca", name, value});
   return Argv{"env", kIgnoreLeaks} + argv + command;
 }
