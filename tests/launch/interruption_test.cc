@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <mpi.h>
 
 #include <csignal>
 #include <cstring>
@@ -23,7 +24,11 @@ class Interruption : public testing::TestWithParam<int> {
     kill(rank ? replay_.pid_of(*rank) : job.pid(), GetParam());
     const Outcome outcome = job.wait(LongReplay::kEndsWithin);
     EXPECT_EQ(outcome.status, 1) << outcome;
-    EXPECT_THAT(outcome.err, HasSubstr(reason));
+    // Once it is told to end, Open MPI 5's launcher stops passing on what the ranks print.
+    const bool launcher_is_ending = !rank && command != replay_.command() && GetParam() != SIGUSR1;
+    if (OMPI_MAJOR_VERSION < 5 || !launcher_is_ending) {
+      EXPECT_THAT(outcome.err, HasSubstr(reason));
+    }
     EXPECT_TRUE(replay_.is_partial(reason));
     EXPECT_TRUE(eventually([&] { return job.family().empty(); }, LongReplay::kEndsWithin));
   }

@@ -29,8 +29,11 @@ std::vector<std::string> lines_with(const std::string& part, const Outcome& outc
   return found;
 }
 
-/// Two ranks that run `first`, and a third that runs `last`.
-Argv with_odd_last_rank(const Argv& first, const Argv& last) { return mpirun(2, first) + Argv{":", "-np", "1"} + last; }
+/// Two ranks that run `first`, and a third that runs `last`. Debian 13's mpirun crashes on its own syntax for that.
+Argv with_odd_last_rank(const Argv& first, const Argv& last) {
+  const char* choose = R"(if ((OMPI_COMM_WORLD_RANK < 2)); then exec "${@:1:$0}"; else exec "${@:$0+1}"; fi)";
+  return mpirun(3, Argv{"bash", "-c", choose, std::to_string(first.size())} + first + last);
+}
 
 template <class Matcher>
 void expect_one_refusal(const Argv& job, const Matcher& message) {
