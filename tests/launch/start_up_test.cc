@@ -113,8 +113,8 @@ TEST(StartUp, ARankThatLoadsSlowlyIsWaitedFor) {
   const Argv replay = Argv{dspark_program()} + small.replay_arguments(folder / "results") +
                       Argv{"--set=runtime.device=cpu", "--set=drafter.path=" + (folder / "drafter").string(),
                            fmt::format("--set=runtime.timeout_s={}", kTimeout.count())};
-  Process job(
-      with_odd_last_rank(Argv{"-wdir", small.folder() / "drafter"} + replay, Argv{"-wdir", folder / "slow"} + replay));
+  Process job(with_odd_last_rank(Argv{"env", "-C", small.folder() / "drafter"} + replay,
+                                 Argv{"env", "-C", folder / "slow"} + replay));
   ASSERT_TRUE(eventually([&] { return fcntl(held, F_GETLEASE) != F_WRLCK || !job.running(); }));
   std::this_thread::sleep_for(3 * kTimeout);
   EXPECT_TRUE(job.running());
