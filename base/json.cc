@@ -20,6 +20,9 @@ const json kMissing;
 /// Of the elements of a list that is not read as numbers.
 constexpr size_t kMaxPlaces = 100'000;
 
+/// A list this long gets room for the longest. Unused pages cost nothing, whereas each regrowth holds it twice.
+constexpr size_t kLongList = 1 << 16;
+
 class TreeBuilder final : public JsonHandler {
  public:
   explicit TreeBuilder(json& root) : member_(&root) {}
@@ -30,17 +33,30 @@ class TreeBuilder final : public JsonHandler {
     return is_new;
   }
   void value(json&& value) override {
-    json& place = !open_.empty() && open_.back()->is_array() ? open_.back()->emplace_back() : *member_;
+    json& place = !open_.empty() && open_.back()->is_array() ? next_element() : *member_;
     place = std::move(value);
     if (place.is_structured()) open_.push_back(&place);
   }
   void close() override { open_.pop_back(); }
 
  private:
+  json& next_element() {
+    auto& list = open_.back()->get_ref<json::array_t&>();
+    if (list.size() == kLongList) list.reserve(kJsonTreeLimits.values);
+    return list.emplace_back();
+  }
+
   std::vector<json*> open_;
   /// Where the next value goes, unless it is an element of a list.
   json* member_;
 };
+
+/// nlohmann's destructor avoids recursion by first copying every element to a list of its own.
+void empty_in_place(json& value) {  // NOLINT(misc-no-recursion): kMaxJsonDepth deep
+  if (!value.is_structured()) return;
+  for (json& part : value) empty_in_place(part);
+  value.clear();
+}
 
 /// Appends the value as JSON, but stops soon after `limit` bytes.
 void print_start(const json& value, size_t limit, std::string& out) {  // NOLINT(misc-no-recursion): kMaxJsonDepth deep
@@ -84,6 +100,9 @@ std::optional<int64_t> whole_number_within(const json& value, int64_t least, int
 }  // namespace
 
 struct JsonValue::Document {
+  explicit Document(std::string name) : source(std::move(name)) {}
+  ~Document() { empty_in_place(root); }
+
   std::string source;
   json root;
 };
@@ -91,10 +110,9 @@ struct JsonValue::Document {
 JsonValue JsonValue::read(const std::filesystem::path& file) { return parse(MappedFile(file).text(), file.string()); }
 
 JsonValue JsonValue::parse(std::string_view text, std::string source) {
-  json root;
-  TreeBuilder builder(root);
-  parse_json(text, source, kJsonTreeLimits, builder);
-  const auto document = std::make_shared<const Document>(Document{std::move(source), std::move(root)});
+  const auto document = std::make_shared<Document>(std::move(source));
+  TreeBuilder builder(document->root);
+  parse_json(text, document->source, kJsonTreeLimits, builder);
   return {document, document->root, ""};
 }
 

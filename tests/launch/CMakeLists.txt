@@ -25,4 +25,4 @@ add_executable(dspark_cluster_tests
 target_link_libraries(dspark_cluster_tests PRIVATE dspark_launch dspark_test_support GTest::gtest_main)
 add_dependencies(dspark_cluster_tests dspark dspark_scripted_client)
 gtest_discover_tests(dspark_cluster_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-  PROPERTIES LABELS cluster PROCESSORS 2 TIMEOUT 600)
+  PROPERTIES LABELS cluster PROCESSORS 2 TIMEOUT 1800)

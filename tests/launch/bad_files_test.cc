@@ -7,17 +7,12 @@
 #include <fstream>
 
 #include "tests/support/conformance.h"
+#include "tests/support/sanitizer.h"
 
 namespace dspark::test {
 namespace {
 
 namespace fs = std::filesystem;
-
-#ifdef __SANITIZE_ADDRESS__
-constexpr bool kMemoryIsOurs = false;
-#else
-constexpr bool kMemoryIsOurs = true;
-#endif
 
 /// `opening`, then `piece` so many times with its number in place of any `{}`, then `closing`.
 struct Text {
@@ -111,7 +106,7 @@ TEST_P(Refusal, NamesTheFileAndTheCauseInLittleMemory) {
   EXPECT_EQ(outcome.status, 2) << outcome;
   EXPECT_THAT(outcome.err, testing::AllOf(testing::HasSubstr(bad.file), testing::HasSubstr(bad.cause)));
   EXPECT_LT(outcome.err.size(), 2000);
-  if (kMemoryIsOurs) {
+  if (!kAddressSanitizer) {
     // In a CUDA build, the libraries take 200 MB before the program starts.
     EXPECT_LT(outcome.peak_bytes - run({dspark_program(), "--version"}).peak_bytes, 100'000'000);
   }

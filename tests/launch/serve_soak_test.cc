@@ -6,6 +6,7 @@
 #include "dspark/connect.h"
 #include "tests/launch/serve_fixture.h"
 #include "tests/support/raw_client.h"
+#include "tests/support/sanitizer.h"
 
 namespace dspark::test {
 namespace {
@@ -99,8 +100,15 @@ TEST_F(ServeSoak, TenThousandRoundsAreRightBesideKilledAndBrokenClients) {
   const Holdings after(server.process.pid());
   RecordProperty("resident_kib", fmt::format("{} {} {}", idle.resident_kib, before.resident_kib, after.resident_kib));
   constexpr int64_t kSlackKib = 2048;
-  EXPECT_LT(after.resident_kib, before.resident_kib + kSlackKib);
+  if (!kAddressSanitizer) {
+    EXPECT_LT(after.resident_kib, before.resident_kib + kSlackKib);
+  }
   EXPECT_TRUE(connect(server.address)->can_reserve(kCacheTokens - 7));
+
+  // AddressSanitizer looks for leaks at exit.
+  server.process.signal(SIGTERM);
+  const Outcome outcome = server.process.wait();
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "base/host_name.h"
 #include "base/version.h"
 #include "tests/support/conformance.h"
+#include "tests/support/sanitizer.h"
 
 namespace dspark::test {
 namespace {
@@ -84,9 +85,7 @@ TEST(StartUp, ARankThatNeverStartsMpiEndsTheJob) {
 }
 
 TEST(StartUp, ARankOutOfMemoryIsNamed) {
-#ifdef __SANITIZE_ADDRESS__
-  GTEST_SKIP() << "AddressSanitizer cannot start under a memory limit";
-#endif
+  if (kAddressSanitizer) GTEST_SKIP() << "AddressSanitizer cannot start under a memory limit";
   const ScratchFolder output;
   const Argv replay = Argv{dspark_program()} + ConformanceCase::named("mla-small").replay_arguments(output.path()) +
                       Argv{"--set=runtime.device=cpu", "--set=runtime.cache_tokens=1000000"};
