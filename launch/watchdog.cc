@@ -113,7 +113,7 @@ void Watchdog::report(News news, const Ending& ending) {
 
 void Watchdog::heed_signal(Seconds elapsed) {
   const auto signal = caught_signal();
-  if (!signal) return;
+  if (!signal || exits_allowed_) return;
   signalled_.request_stop();
   signal_grace_ -= elapsed;
   if (signal_grace_ <= Seconds{}) report(News::kSignal, {.reason = fmt::format("interrupted by {}", *signal)});

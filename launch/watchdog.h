@@ -35,7 +35,7 @@ class Watchdog {
 
   /// Until this call, the watchdog knows only of its own process.
   void watch(Lifelines lifelines);
-  /// The work is done everywhere, so a rank that exits is no longer a lost one.
+  /// The work is done everywhere, so a rank that exits is no longer a lost one, and a signal interrupts nothing.
   void allow_exits();
 
  private:

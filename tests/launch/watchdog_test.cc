@@ -52,6 +52,16 @@ TEST_F(WatchdogDeathTest, ADeadlineEndsAStuckThread) {
               ExitedWithCode(1), "dspark: too slow");
 }
 
+// mpirun signals the ranks that are still leaving as soon as one has left with a refusal.
+TEST_F(WatchdogDeathTest, ASignalAfterTheWorkInterruptsNothing) {
+  const auto leave_slowly = [](Watchdog& watchdog) {
+    watchdog.allow_exits();
+    std::raise(SIGTERM);
+    watchdog.set_deadline(Seconds{0.5}, "still leaving");
+  };
+  EXPECT_EXIT(watch(say, leave_slowly), ExitedWithCode(1), "dspark: still leaving");
+}
+
 TEST_F(WatchdogDeathTest, AWillThatHangsIsCutOff) {
   const auto hang = [](const std::string& /*reason*/) { const NeverFinishesDying disk; };
   EXPECT_EXIT(watch(hang, [](Watchdog&) { std::raise(SIGTERM); }), ExitedWithCode(1), "dspark: interrupted by SIGTERM");
