@@ -20,8 +20,8 @@ const json kMissing;
 /// Of the elements of a list that is not read as numbers.
 constexpr size_t kMaxPlaces = 100'000;
 
-/// A list this long gets room for the longest. Unused pages cost nothing, whereas each regrowth holds it twice.
-constexpr size_t kLongList = 1 << 16;
+/// A list this long gets room for the longest. Unused pages take no memory, whereas each regrowth holds it twice.
+constexpr size_t kLongList = 1 << 19;
 
 class TreeBuilder final : public JsonHandler {
  public:
