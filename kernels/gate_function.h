@@ -16,12 +16,23 @@ struct GateFunction {
   float up_limit = 0;
 
   DSPARK_HOST_DEVICE float operator()(float gate, float up) const {
-    return capped(gate, gate_limit) / (1 + expf(-gate)) * capped(up, up_limit);
+    return quotient(capped(gate, gate_limit), 1 + expf(-gate)) * capped(up, up_limit);
   }
+
+  constexpr bool has_limits() const { return gate_limit != 0 || up_limit != 0; }
 
   friend bool operator==(GateFunction, GateFunction) = default;
 
  private:
+  /// A GPU's exact division branches. The other is off by 2 ulp of fp32, and the result goes on to bf16.
+  DSPARK_HOST_DEVICE static float quotient(float a, float b) {
+#ifdef __CUDA_ARCH__
+    return __fdividef(a, b);
+#else
+    return a / b;
+#endif
+  }
+
   DSPARK_HOST_DEVICE static float capped(float x, float limit) { return limit == 0 ? x : limit * tanhf(x / limit); }
 };
 

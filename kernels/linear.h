@@ -18,6 +18,10 @@ struct Routing {
   constexpr explicit operator bool() const { return starts != nullptr; }
 };
 
+/// Up to here, a GPU quantises a shared input inside the product. Each tile does so again, so more rows get a kernel of
+/// their own first. The codes are the same either way.
+inline constexpr int kMostRowsQuantisedInProduct = 8;
+
 /// out = in W^T, summed in fp32. With FP8 weights the input is FP8 too: as given, or else quantised on the way in.
 ///
 /// With groups, the columns of `out` form one block per group, and each group writes the start of its block. `in` is

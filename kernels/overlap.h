@@ -10,7 +10,7 @@ namespace dspark {
 /// Some products, in order, and other work that a device may do at the same time. Neither writes what the other reads
 /// or writes, so the results have the bits that they would have in turn. Later operations follow both.
 struct Overlap {
-  /// None has a routing.
+  /// Their weights are bf16, and none has a routing.
   std::span<const Linear> aside;
   /// Enqueues operations on the same device, but no other Overlap.
   std::function<void()> main;

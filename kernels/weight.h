@@ -75,7 +75,7 @@ struct Weight {
   constexpr int scale_step() const { return tiled ? 1 : group_rows; }
   constexpr int64_t scale_words() const { return is_quantised() ? scale_index(groups, 0, 0) : 0; }
 
-  /// These rows of every group. If `tiled`, they begin on a tile's edge.
+  /// These rows of every group. Both ends are multiples of 8, and if `tiled`, they begin on a tile's edge.
   Weight rows(Range range) const {
     Weight view = from(0, range.begin);
     view.outputs = range.size();

@@ -1,8 +1,10 @@
 # wgmma exists only in sm_90a, so these kernels are built for that alone, whatever the other architectures are.
 add_library(dspark_hopper_kernels OBJECT
   hopper/attention.cu
+  hopper/head_linear.cu
   hopper/linear.cu
-  hopper/markov_chain.cu)
+  hopper/markov_chain.cu
+  hopper/wide_linear.cu)
 set_target_properties(dspark_hopper_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
 target_compile_options(dspark_hopper_kernels PRIVATE --generate-code=arch=compute_90a,code=sm_90a)
 target_include_directories(dspark_hopper_kernels PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
@@ -41,5 +43,6 @@ target_sources(dspark_kernels PRIVATE
   verification.cu
   hopper/linear_tiling.cc
   hopper/tensor_map.cc
+  hopper/wide_tiling.cc
   $<TARGET_OBJECTS:dspark_hopper_kernels>)
 target_link_libraries(dspark_kernels PUBLIC CUDA::cudart_static CUDA::cublasLt)

@@ -1,6 +1,7 @@
 // The steps that make a product's input value by value. A thread takes a vector.
 
 #include "kernels/cuda/codes.cuh"
+#include "kernels/cuda/gated.cuh"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/launch.cuh"
 
@@ -22,7 +23,7 @@ __device__ void write_each_vector(const Activation<Bf16>& out, Value value_at) {
 __global__ void gate_kernel(const GateFunction function, const Matrix<const Bf16> gate_up, const Activation<Bf16> out) {
   write_each_vector(out, [&](int row, int col) {
     const Bf16* gates = gate_up.row(row) + col;
-    return Floats::of(load_vector(gates)).with(Floats::of(load_vector(gates + out.cols)), function).rounded();
+    return gated(function, load_vector(gates), load_vector(gates + out.cols));
   });
 }
 

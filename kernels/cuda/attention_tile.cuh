@@ -123,21 +123,6 @@ __device__ inline void shrink(HalfOutput& output, float first_decay, float secon
   }
 }
 
-/// Lane i of a quad gets word i of each of its lanes.
-__device__ inline Vector transpose_in_quad(Vector v) {
-  const auto trade = [](uint32_t& low, uint32_t& high, int distance) {
-    const bool upper = (lane() & distance) != 0;
-    const uint32_t received = __shfl_xor_sync(kWholeWarp, upper ? low : high, distance);
-    low = upper ? received : low;
-    high = upper ? high : received;
-  };
-  trade(v.x, v.y, 1);
-  trade(v.z, v.w, 1);
-  trade(v.x, v.z, 2);
-  trade(v.y, v.w, 2);
-  return v;
-}
-
 /// Writes the first `width` columns of one of the lane's two rows, times `factor`, 16 bytes at a time.
 __device__ inline void store_row(const HalfOutput& output, int row, float factor, Bf16* to, int width) {
 #pragma unroll

@@ -1,10 +1,9 @@
 #pragma once
 
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/ptx.cuh"
 
 namespace dspark::cuda {
-
-inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 
 /// Every lane gets the same bits.
 __device__ inline float warp_sum(float value) {

@@ -87,7 +87,11 @@ inline constexpr float kMxfp4Remainder = minifloat::power_of_two(kMaxMxfp4ScaleB
 
 /// Block `block`'s scale times 2^126 / kMxfp4Remainder, as a pair of bf16.
 __device__ inline uint32_t mxfp4_factor(ScaleWord scales, int block) {
-  return (__byte_perm(scales, 0, 0x4040 + 0x0101 * block) + (254 - kMaxMxfp4ScaleByte) * 0x00010001) << 7;
+  // Two blocks share the work, and the product that follows picks its half at no cost.
+  const uint32_t exponents = scales + (254 - kMaxMxfp4ScaleByte) * 0x01010101;
+  const auto two = std::bit_cast<__nv_bfloat162_raw>((block % 2 == 0 ? exponents << 7 : exponents >> 1) & 0x7F807F80);
+  return std::bit_cast<uint32_t>(
+      static_cast<__nv_bfloat162_raw>(block < 2 ? __low2bfloat162(two) : __high2bfloat162(two)));
 }
 
 /// A code's sign, exponent and fraction, moved to the bottom of a bf16's fields, are its value times 2^-126, subnormal

@@ -70,7 +70,8 @@ class CudaDevice final : public Device {
   void copy_rows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes, int rows) override;
   bool is_for_blas(const Linear& op, bool gated);
   void run_own_kernel(const Linear& op, std::optional<GateFunction> gate = {}) const;
-  void run_blas(const Linear& op);
+  void quantise_and_run(const Linear& op);
+  void run_as_given(const Linear& op);
 
   int index_;
   Seconds timeout_;

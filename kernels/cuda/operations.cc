@@ -6,10 +6,27 @@
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/cuda/hopper/kernels.h"
 #include "kernels/cuda/hopper/linear_tiling.h"
+#include "kernels/cuda/hopper/wide_tiling.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/overlap.h"
 
 namespace dspark::cuda {
+namespace {
+
+bool is_quantised_first(const Linear& op) {
+  return op.weight.format == WeightFormat::kFp8 && !op.in.fp8 && op.in_group_stride() == 0 && !op.routing &&
+         op.in.rows > kMostRowsQuantisedInProduct;
+}
+
+// These two add in another order than the kernel for few rows.
+bool is_for_wide_linear(const Stream& stream, const Linear& op, bool gated) {
+  return stream.hopper && !stream.batch_invariant && hopper::suits_wide_linear(stream, op, gated);
+}
+bool is_for_head_linear(const Stream& stream, const Linear& op) {
+  return stream.hopper && !stream.batch_invariant && hopper::suits_head_linear(op);
+}
+
+}  // namespace
 
 bool CudaDevice::is_for_blas(const Linear& op, bool gated) {
   if (stream_.batch_invariant || op.routing) return false;
@@ -21,12 +38,8 @@ void CudaDevice::run_own_kernel(const Linear& op, std::optional<GateFunction> ga
   (stream_.hopper ? hopper::linear : linear)(stream_, op, gate, scratch_);
 }
 
-void CudaDevice::run_blas(const Linear& op) {
-  if (op.weight.format != WeightFormat::kFp8 || op.reads_codes()) {
-    blas_->run(op);
-    return;
-  }
-  // The input is quantised in the scratch memory, in pieces if it does not fit.
+/// The codes lie in the scratch memory, in pieces if they do not fit.
+void CudaDevice::quantise_and_run(const Linear& op) {
   const int64_t row_bytes = op.weight.runs() * (kScaleRun + int64_t{sizeof(float)});
   const auto pieces = static_cast<int>(ceil_div(op.in.rows * row_bytes, kScratchBytes - 4 * row_bytes));
   const int most = round_up(ceil_div(op.in.rows, pieces), 4);
@@ -36,22 +49,37 @@ void CudaDevice::run_blas(const Linear& op) {
     const Quantise quantised{op.in.row_range(rows),
                              Fp8Rows::at(reinterpret_cast<E4m3*>(scratch_), scales, rows.size(), op.in.cols)};
     run(quantised);
-    const Linear piece{{quantised.in, quantised.out}, op.weight, op.out.row_range(rows)};
-    blas_->can_run(piece) ? blas_->run(piece) : run_own_kernel(piece);
+    run_as_given({{quantised.in, quantised.out}, op.weight, op.out.row_range(rows)});
   }
 }
 
-void CudaDevice::run(const Linear& op) { is_for_blas(op, false) ? run_blas(op) : run_own_kernel(op); }
+void CudaDevice::run_as_given(const Linear& op) {
+  if (is_for_wide_linear(stream_, op, false)) {
+    hopper::wide_linear(stream_, op, {});
+  } else if (is_for_head_linear(stream_, op)) {
+    hopper::head_linear(stream_, op);
+  } else if (is_for_blas(op, false)) {
+    blas_->run(op);
+  } else {
+    run_own_kernel(op);
+  }
+}
+
+void CudaDevice::run(const Linear& op) { is_quantised_first(op) ? quantise_and_run(op) : run_as_given(op); }
 
 void CudaDevice::run(const GatedLinear& op) {
-  // A block of ours has half a run of gated outputs, too few to know their scale.
+  const Linear fused{op.in, op.weight, op.out, op.routing};
   const Linear unfused{op.in, op.weight, op.scratch, op.routing};
-  if (!op.out.fp8 && !is_for_blas(unfused, true)) {
-    run_own_kernel({op.in, op.weight, op.out, op.routing}, op.gate);
-    return;
+  const bool wide = is_for_wide_linear(stream_, fused, true);
+  // Our kernels cannot write codes: a block may have only half a run of gated outputs, too few to know their scale.
+  if (op.out.fp8 || (!wide && is_for_blas(unfused, true))) {
+    run(unfused);
+    gate(stream_, op.gate, op.scratch, op.out);
+  } else if (wide) {
+    hopper::wide_linear(stream_, fused, op.gate);
+  } else {
+    run_own_kernel(fused, op.gate);
   }
-  run(unfused);
-  gate(stream_, op.gate, op.scratch, op.out);
 }
 
 void CudaDevice::run(const Overlap& op) {

@@ -8,6 +8,8 @@
 
 namespace dspark::cuda {
 
+inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
+
 __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
@@ -140,6 +142,24 @@ __device__ inline int lane() { return static_cast<int>(threadIdx.x % 32); }
 __device__ inline int warp() { return static_cast<int>(threadIdx.x / 32); }
 __device__ inline int quad() { return lane() / 4; }
 __device__ inline int quad_lane() { return lane() % 4; }
+
+/// warp(), for a whole warp. The compiler then knows that its lanes agree, and can use the uniform registers.
+__device__ inline int uniform_warp() { return __shfl_sync(kWholeWarp, warp(), 0); }
+
+/// Lane i of a quad gets word i of each of its lanes.
+__device__ inline Vector transpose_in_quad(Vector v) {
+  const auto trade = [](uint32_t& low, uint32_t& high, int distance) {
+    const bool upper = (lane() & distance) != 0;
+    const uint32_t received = __shfl_xor_sync(kWholeWarp, upper ? low : high, distance);
+    low = upper ? received : low;
+    high = upper ? high : received;
+  };
+  trade(v.x, v.y, 1);
+  trade(v.z, v.w, 1);
+  trade(v.x, v.z, 2);
+  trade(v.y, v.w, 2);
+  return v;
+}
 
 /// Among the sums of several mma's side by side: the place of value i of the lane's first or second row.
 __device__ constexpr int value_index(int row, int i) { return 4 * (i / 2) + 2 * row + i % 2; }

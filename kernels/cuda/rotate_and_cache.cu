@@ -1,4 +1,4 @@
-// A warp takes one layer's cache row, or one head's query, of one row of the batch.
+// A warp takes one layer's cache row, or a few heads' queries, of one row of the batch.
 
 #include "kernels/cuda/codes.cuh"
 #include "kernels/cuda/kernels.h"
@@ -7,27 +7,58 @@
 namespace dspark::cuda {
 namespace {
 
-constexpr int kWarps = 8;
+constexpr int kWarps = 6;
+constexpr int kHeadsPerWarp = 4;
 
-__device__ void rotate(const RotateAndCache& op, int position, const Bf16* in, Bf16* out) {
+/// The angles cost more than applying them, so a warp shares them between a few keys or queries.
+template <int kCount>
+__device__ void rotate(const RotateAndCache& op, int position, const Bf16* const (&in)[kCount],
+                       Bf16* const (&out)[kCount]) {
   const Rotation& rotation = op.rotation;
   if (rotation.turns == nullptr) {
-    for (int col = lane(); col < op.cache.rope_width; col += kWarpSize) out[col] = in[col];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      for (int col = lane(); col < op.cache.rope_width; col += kWarpSize) out[i][col] = in[i][col];
+    }
     return;
   }
   for (int pair = lane(); pair < rotation.pairs; pair += kWarpSize) {
-    const float a = rotation.amplitude * widen(in[rotation.first(pair)]);
-    const float b = rotation.amplitude * widen(in[rotation.second(pair)]);
+    Bf16 pairs[kCount][2];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      pairs[i][0] = in[i][rotation.first(pair)];
+      pairs[i][1] = in[i][rotation.second(pair)];
+    }
     // Whole turns are dropped in fp64; the fraction that is left suits fp32.
     const double turns = rotation.turns[pair] * position;
     float sine;
     float cosine;
     sincospif(2 * static_cast<float>(turns - rint(turns)), &sine, &cosine);
-    out[rotation.first(pair)] = narrow(a * cosine - b * sine);
-    out[rotation.second(pair)] = narrow(b * cosine + a * sine);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const float a = rotation.amplitude * widen(pairs[i][0]);
+      const float b = rotation.amplitude * widen(pairs[i][1]);
+      out[i][rotation.first(pair)] = narrow(a * cosine - b * sine);
+      out[i][rotation.second(pair)] = narrow(b * cosine + a * sine);
+    }
   }
   const int padding = 2 * rotation.pairs + lane();
-  if (padding < op.cache.rope_width) out[padding] = {};
+  if (padding >= op.cache.rope_width) return;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) out[i][padding] = {};
+}
+
+/// Past the last head, it repeats.
+__device__ void rotate_queries(const RotateAndCache& op, int row, int first_head) {
+  const Bf16* in[kHeadsPerWarp];
+  Bf16* out[kHeadsPerWarp];
+#pragma unroll
+  for (int i = 0; i < kHeadsPerWarp; ++i) {
+    const int head = min(first_head + i, op.heads - 1);
+    in[i] = op.query(row, head);
+    out[i] = op.rotated_query(row, head);
+  }
+  rotate(op, op.rows.positions[row], in, out);
 }
 
 /// Half a warp holds a run of the latent.
@@ -58,7 +89,7 @@ __device__ void write_cache_row(const RotateAndCache& op, int row, int layer) {
   if (slot < 0) return;
 
   const CacheRow out = op.cache.row(layer, slot);
-  rotate(op, position, in + width, out.key);
+  rotate<1>(op, position, {in + width}, {out.key});
 #pragma unroll
   for (int v = 0; v < kVectors; ++v) write_latent(op.cache, out, column(v), latent[v]);
 }
@@ -66,20 +97,21 @@ __device__ void write_cache_row(const RotateAndCache& op, int row, int layer) {
 __global__ __launch_bounds__(kWarps* kWarpSize) void rotate_and_cache_kernel(const RotateAndCache op) {
   const auto row = static_cast<int>(blockIdx.x);
   const int task = static_cast<int>(blockIdx.y) * kWarps + warp();
-  const int head = task - op.cache.layers;
+  const int head = (task - op.cache.layers) * kHeadsPerWarp;
   if (head < 0 && lane() < op.rotation.pairs) prefetch_to_l2(op.rotation.turns + lane());
   begin_short_kernel();
   if (head < 0) {
     write_cache_row(op, row, task);
   } else if (head < op.heads) {
-    rotate(op, op.rows.positions[row], op.query(row, head), op.rotated_query(row, head));
+    rotate_queries(op, row, head);
   }
 }
 
 }  // namespace
 
 void rotate_and_cache(const Stream& stream, const RotateAndCache& op) {
-  const Grid grid{dim3(op.rows.count, ceil_div(op.cache.layers + op.heads, kWarps)), kWarps * kWarpSize};
+  const int tasks = op.cache.layers + ceil_div(op.heads, kHeadsPerWarp);
+  const Grid grid{dim3(op.rows.count, ceil_div(tasks, kWarps)), kWarps * kWarpSize};
   launch(stream, rotate_and_cache_kernel, grid, op);
 }
 

@@ -155,7 +155,9 @@ class FusionTrials {
 
 std::vector<FusionTimes> time_fusions(Rank& rank, const ShardShape& shape, int rows, int repeats) {
   FusionTrials trials(rank, shape, rows, repeats);
-  return {trials.latent_norms(), trials.reduction(), trials.gate(), trials.quantising_product(), trials.rotation()};
+  std::vector times{trials.latent_norms(), trials.reduction(), trials.gate(), trials.rotation()};
+  if (rows <= kMostRowsQuantisedInProduct) times.push_back(trials.quantising_product());
+  return times;
 }
 
 }  // namespace dspark

@@ -88,5 +88,25 @@ TEST_F(GpuMemory, IsAsPlannedFor_k3_full_cuda) {
               0.05 * measured);
 }
 
+TEST_F(GpuMemory, QuantisingAtLoadTakesLittleMore_k3_full_cuda) {
+  // The GPU's memory besides the weights, and the host's peak.
+  const auto overheads = [](std::string_view weights) {
+    const ScratchFolder output;
+    const Outcome outcome =
+        run(Argv{dspark_program()} + ConformanceCase::named("k3-full").replay_arguments(output.path()) +
+            Argv{fmt::format("--set=drafter.weights={}", weights)});
+    EXPECT_EQ(outcome.status, 0) << outcome;
+    const JsonValue memory = JsonValue::read(output / "summary.json")["memory"];
+    return std::pair{memory["measured_bytes"].integer(0) - memory["weights_bytes"].integer(0), outcome.peak_bytes};
+  };
+  const auto [plain_gpu, plain_host] = overheads("bf16");
+  for (const char* weights : {"fp8", "mxfp4"}) {
+    const auto [gpu, host] = overheads(weights);
+    RecordProperty(weights, fmt::format("GPU {:+} bytes, host {:+}", gpu - plain_gpu, host - plain_host));
+    EXPECT_LE(gpu - plain_gpu, 256'000'000) << weights;
+    EXPECT_LE(host - plain_host, 256'000'000) << weights;
+  }
+}
+
 }  // namespace
 }  // namespace dspark::test

@@ -77,6 +77,21 @@ TEST_P(LinearOp, GivesEachGroupItsOwnColumns) {
   }
 }
 
+TEST_P(LinearOp, TakesThePublishedHeadsInAnyBatch) {
+  for (const int rows : {7, 130, 200, 448}) {
+    check(rows, 512, 128, 2, 192, 576);
+    check(rows, 128, 512, 2, 512);
+  }
+}
+
+// Hopper's widest tiles are used only if they fill the GPU. Here its clusters take one each and then two, over more
+// steps than their rings hold, and the last tile is short both ways.
+TEST_P(LinearOp, TakesALargeBatchOfManyOutputs) {
+  if (GetParam() != "cuda") GTEST_SKIP() << "only Hopper's kernels have tiles for this";
+  check(223, 16'520, 72);
+  check(441, 15'240, 328);
+}
+
 TEST_P(LinearOp, TakesMoreTilesThanAGridHasRows) { check(1, 8, 8, 66'000); }
 
 TEST_P(LinearOp, LetsGroupsShareAnInput) {
@@ -155,8 +170,13 @@ TEST_P(LinearOp, TakesAQuantisedInputWithItsOwnScalesAndWritesBf16) {
 
 TEST_P(LinearOp, GatesOneHalfWithTheOther) {
   for (const WeightSpec spec : kEveryWeightSpec) {
-    for (const auto& [rows, outputs, inputs] :
-         {std::tuple{7, 168, 200}, {14, 8, 2048}, {7, 328, 4104}, {56, 192, 1024}, {448, 72, 64}, {600, 72, 64}}) {
+    for (const auto& [rows, outputs, inputs] : {std::tuple{7, 168, 200},
+                                                {14, 8, 2048},
+                                                {7, 328, 4104},
+                                                {56, 192, 1024},
+                                                {448, 72, 64},
+                                                {600, 72, 64},
+                                                {443, 3976, 72}}) {
       const Grid in = Grid::noise(rows, inputs, 1);
       const RandomWeight weight(bench(), spec, 2 * outputs, inputs);
       const Matrix<Bf16> out = bench().poisoned(rows, outputs);
@@ -177,6 +197,27 @@ TEST_P(LinearOp, GatesOneHalfWithTheOther) {
   }
 }
 
+// Hopper's widest tiles round both halves first, so their plain product stands for the sums.
+TEST_P(LinearOp, GatesALargeBatchWithLimits) {
+  if (GetParam() != "cuda") GTEST_SKIP() << "only Hopper's kernels have tiles for this";
+  constexpr int kRows = 441;
+  constexpr int kOutputs = 7624;
+  const RandomWeight weight(bench(), {}, 2 * kOutputs, 72);
+  const Linear plain{bench().upload(Grid::noise(kRows, 72, 1)), weight.weight, bench().poisoned(kRows, 2 * kOutputs)};
+  const Matrix<Bf16> out = bench().poisoned(kRows, kOutputs);
+  device().run(GatedLinear{plain.in, weight.weight, out, plain.out, {.gate_limit = 1, .up_limit = 2}});
+  device().run(plain);
+
+  const Grid sums = bench().download(plain.out);
+  Grid expected(kRows, kOutputs);
+  for (int i = 0; i < kRows * kOutputs; ++i) {
+    const double gate = sums.at(i / kOutputs, i % kOutputs);
+    const double up = sums.at(i / kOutputs, kOutputs + i % kOutputs);
+    expected.values[i] = std::tanh(gate) / (1 + std::exp(-gate)) * 2 * std::tanh(up / 2);
+  }
+  EXPECT_TRUE(matches(bench().download(out), expected, sum_slack(WeightFormat::kBf16)));
+}
+
 TEST_P(LinearOp, GivesARowTheSameBitsInAnyBatchIfAsked) {
   restart(true);
   const Matrix<Bf16> in = bench().upload(Grid::noise(600, 3000, 1));
@@ -193,6 +234,23 @@ TEST_P(LinearOp, GivesARowTheSameBitsInAnyBatchIfAsked) {
     for (const int rows : {7, 14, 30, 56, 128, 200, 600}) {
       EXPECT_TRUE(last_row_of(rows) == alone) << name_of(spec.format) << ", " << rows << " rows";
     }
+  }
+}
+
+// The shapes for which Hopper has kernels that add in another order.
+TEST_P(LinearOp, KeepsTheBitsOfARowAtTheSizesOfLargeBatches) {
+  if (GetParam() != "cuda") GTEST_SKIP() << "only Hopper's kernels change at these sizes";
+  restart(true);
+  for (const auto& [spec, outputs, inputs, groups] :
+       {std::tuple{WeightSpec{}, 16'520, 520, 1}, {{WeightFormat::kFp8, true}, 128, 512, 64}}) {
+    const RandomWeight weight(bench(), spec, outputs, inputs, groups);
+    const Matrix<Bf16> in = bench().upload(Grid::noise(224, groups * inputs, 1));
+    const auto first_rows_of = [&](int rows) {
+      const Matrix<Bf16> out = bench().poisoned(rows, groups * outputs);
+      device().run(Linear{in.first_rows(rows), weight.weight, out});
+      return bench().read(out.first_rows(56));
+    };
+    EXPECT_TRUE(first_rows_of(224) == first_rows_of(56)) << name_of(spec.format);
   }
 }
 

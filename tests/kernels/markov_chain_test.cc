@@ -91,7 +91,8 @@ TEST_P(MarkovChainOp, FeedsEachWinnerToTheNextStep) {
                                                {64, 1009, {}},
                                                {70, 200, {}},
                                                {1, 160'003, kFp8},
-                                               {20, 1009, kFp8}}) {
+                                               {20, 1009, kFp8},
+                                               {70, 200, kFp8}}) {
     const Grid base = Grid::noise(requests * kSteps, padded(tokens), 1);
     const RandomWeight projection(bench(), spec, padded(tokens), 256);
     std::vector<Candidate> chain((1 + kSteps) * requests);

@@ -15,6 +15,13 @@ namespace dspark::cuda::hopper {
 /// With a `gate`, the weight's two halves give one output, as in GatedLinear. `scratch` is for deal_rows().
 void linear(const Stream& stream, const Linear& op, std::optional<GateFunction> gate, std::byte* scratch);
 
+/// The same, only for what suits_wide_linear().
+void wide_linear(const Stream& stream, const Linear& op, std::optional<GateFunction> gate);
+
+/// Whether this is W_UK or W_UV in FP8, at the published head sizes and for many rows.
+bool suits_head_linear(const Linear& op);
+void head_linear(const Stream& stream, const Linear& op);
+
 /// Only for cache rows of 512 + 64.
 void attention(const Stream& stream, const SplitAttention& split);
 

@@ -1,10 +1,10 @@
 // The product for a round's rows, whose cost is reading the weights.
 //
 // The weights take wgmma's 64-row side and the tokens its narrow side, so few tokens waste little. One warp streams
-// row-major weights through a ring of shared memory by TMA, and their scales word by word. It does not wait for the
-// kernel ahead, so the ring fills during the small kernels between products; a second warp does wait, and brings the
-// tokens. Where a matrix has too few tiles to occupy the GPU, the blocks of a cluster split its inputs and add their
-// tiles in a fixed order, through each other's shared memory.
+// row-major weights and their scales through a ring of shared memory. It does not wait for the kernel ahead, so the
+// ring fills during the small kernels between products; a second warp does wait, and brings the tokens. Where a matrix
+// has too few tiles to occupy the GPU, the blocks of a cluster split its inputs and add their tiles in a fixed order,
+// through each other's shared memory.
 
 #include "kernels/cuda/hopper/kernels.h"
 #include "kernels/cuda/hopper/linear_stage.cuh"
@@ -28,6 +28,8 @@ struct Params {
   TokenTiles tiles;
   /// Of this launch.
   int first_tile;
+  /// TMA is slow to make up rows past the end. Left as they are, they only give sums that are not written.
+  int box_rows;
   std::optional<GateFunction> gate;
 };
 
@@ -38,7 +40,10 @@ struct Tile {
         tokens(p.tiles[p.first_tile + static_cast<int>(p.tiling.tokens_first ? blockIdx.y : blockIdx.z)]),
         width(p.gate ? kSlabRows : kTileRows),
         first_output(static_cast<int>(p.tiling.tokens_first ? blockIdx.z : blockIdx.y) * width),
-        outputs(p.gate ? p.op.weight.outputs / 2 : p.op.weight.outputs) {}
+        outputs(p.gate ? p.op.weight.outputs / 2 : p.op.weight.outputs),
+        first_step(steps.begin + first_output / width * 2 % steps.size()) {}
+
+  __device__ int step(int turn) const { return first_step + turn - (first_step + turn < steps.end ? 0 : steps.size()); }
 
   Range steps;
   TokenTile tokens;
@@ -46,6 +51,9 @@ struct Tile {
   int width;
   int first_output;
   int outputs;
+  /// Tiles start at different inputs and wrap around. If all read the same tokens at once, a few of L2's slices would
+  /// hold them all up. They start two steps apart, because L2 fetches 256 bytes of a row.
+  int first_step;
 };
 
 template <class Stage>
@@ -57,11 +65,12 @@ __device__ void fetch_weights(const Params& p, const Tile& tile, Ring<Stage>& ri
                                                  {weight, tile.tokens.group, slab_rows.y}};
   RingCursor at = RingCursor::of_producer();
 #pragma unroll 1
-  for (int step = tile.steps.begin; step < tile.steps.end; ++step, at.advance(p.tiling.stages)) {
-    if (tile.steps.end - step <= p.tiling.lead) let_successor_start();
+  for (int turn = 0; turn < tile.steps.size(); ++turn, at.advance(p.tiling.stages)) {
+    const int step = tile.step(turn);
+    if (tile.steps.size() - turn <= p.tiling.lead) let_successor_start();
     // A full queue would slow every access of the kernels ahead, so the ring fills gently until they are done.
-    if (const int ahead = step - tile.steps.begin; ahead >= p.tiling.early_window && ahead < p.tiling.stages) {
-      while (!ring.weights[ahead - p.tiling.early_window].is_open(0) && !ring.started.is_open(0)) {
+    if (turn >= p.tiling.early_window && turn < p.tiling.stages) {
+      while (!ring.weights[turn - p.tiling.early_window].is_open(0) && !ring.started.is_open(0)) {
       }
     }
     ring.empty[at.stage].wait(at.parity);
@@ -70,8 +79,7 @@ __device__ void fetch_weights(const Params& p, const Tile& tile, Ring<Stage>& ri
     if constexpr (Stage::kShape.runs() > 0) {
 #pragma unroll
       for (int slab = 0; slab < 2; ++slab)
-        stage.weight_scales[slab].fetch(weight, scales[slab], step * Stage::kShape.runs());
-      full.expect_copies();
+        stage.weight_scales[slab].fetch(weight, scales[slab], step * Stage::kShape.runs(), full, policy);
     }
     __syncwarp();
     if (!is_elected()) continue;
@@ -91,7 +99,8 @@ __device__ void fetch_tokens(const Params& p, const Tile& tile, Ring<Stage>& rin
   wait_for_predecessor();
   if (lane() == 0) ring.started.arrive();
 #pragma unroll 1
-  for (int step = tile.steps.begin; step < tile.steps.end; ++step, at.advance(p.tiling.stages)) {
+  for (int turn = 0; turn < tile.steps.size(); ++turn, at.advance(p.tiling.stages)) {
+    const int step = tile.step(turn);
     ring.empty[at.stage].wait(at.parity);
     Barrier& full = ring.tokens[at.stage];
     Stage& stage = ring[at.stage];
@@ -104,7 +113,7 @@ __device__ void fetch_tokens(const Params& p, const Tile& tile, Ring<Stage>& rin
     }
     __syncwarp();
     if (!is_elected()) continue;
-    full.arrive_expecting(sizeof stage.tokens);
+    full.arrive_expecting(kSlabs * p.box_rows * kSlabRowBytes);
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
       copy_box(&stage.tokens[slab], p.in, {(step * kSlabs + slab) * kSlabRowBytes, tile.tokens.rows.begin, input}, full,
@@ -168,9 +177,9 @@ __global__ __launch_bounds__(kThreads,
   ring.init(p.tiling.stages, kThreads / kWarpSize);
   __syncthreads();
 
-  if (warp() == kWeightFetcher) {
+  if (const int role = uniform_warp(); role == kWeightFetcher) {
     fetch_weights(p, tile, ring);
-  } else if (warp() == kTokenFetcher) {
+  } else if (role == kTokenFetcher) {
     fetch_tokens(p, tile, ring);
   } else if constexpr (Stage::kTokens <= kWidestPushedTile) {
     p.tiling.pushes ? consume<PushedSums>(p, tile, ring) : consume<PulledSums>(p, tile, ring);
@@ -202,10 +211,6 @@ auto* kernel_for(StageShape shape, int tokens) {
   }
 }
 
-MatrixStack weights_of(const Weight& weight) {
-  return {{weight.row(0, 0), weight.outputs, weight.row_bytes()}, weight.groups, weight.row(1, 0) - weight.row(0, 0)};
-}
-
 MatrixStack tokens_of(const Linear& op) {
   if (op.reads_codes()) return {as_bytes(op.in.fp8.codes)};
   return {as_bytes(op.in.columns({0, op.weight.inputs})), op.in_group_stride() != 0 ? op.weight.groups : 1,
@@ -217,12 +222,13 @@ MatrixStack tokens_of(const Linear& op) {
 void linear(const Stream& stream, const Linear& op, std::optional<GateFunction> gate, std::byte* scratch) {
   const LinearTiling tiling = choose_tiling(stream, op, gate.has_value());
   const TokenTiles tiles = deal_rows(stream, op, tiling.tokens, scratch);
-  const Weight& weight = op.weight;
-  Params params{.weight = make_tensor_map(weights_of(weight), kSlabRows),
-                .in = make_tensor_map(tokens_of(op), tiling.tokens),
+  const int box_rows = std::min(tiling.tokens, op.in.rows);
+  Params params{.weight = make_tensor_map(rows_of(op.weight), kSlabRows),
+                .in = make_tensor_map(tokens_of(op), box_rows),
                 .op = op,
                 .tiling = tiling,
                 .tiles = tiles,
+                .box_rows = box_rows,
                 .gate = gate};
   constexpr int kMostInGrid = 65535;
   for (; params.first_tile < tiles.count; params.first_tile += kMostInGrid) {

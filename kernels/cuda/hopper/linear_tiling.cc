@@ -58,7 +58,7 @@ LinearTiling choose_tiling(const Stream& stream, const Linear& op, bool gated) {
   const int weight_tiles = tiling.row_tiles * op.weight.groups;
   const int tiles = tiling.row_tiles * TokenTiles::of(op, tiling.tokens).count;
   tiling.splits = stream.batch_invariant ? splits_for(stream, shape.format, weight_tiles, steps,
-                                                      stages_within(kHalfSmBytes, shape.bytes(8)))
+                                                      stages_within(kHalfSmBytes, StageShape{shape.format}.bytes(8)))
                                          : splits_for(stream, shape.format, tiles, steps, most_stages);
   for (int block = 0; block < tiling.splits; ++block) tiling.shares[block] = even_part(steps, block, tiling.splits);
   tiling.pushes = tiling.splits > 1 && tiling.tokens <= kWidestPushedTile;

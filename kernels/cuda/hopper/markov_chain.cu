@@ -36,8 +36,8 @@ struct alignas(Slab) Shared {
   static constexpr bool kScaled = kFormat != WeightFormat::kBf16;
   static constexpr int kSlabs = kMarkovRank * bits_per_code(kFormat) / 8 / kSlabRowBytes;
   static constexpr int kTokenSlabs = kFp8 ? kRuns : kMarkovRank / kSlabColumns;
-  /// More requests need more registers.
-  static constexpr int kWarpgroups = kRequests == 8 ? 3 : 2;
+  /// Many requests need many registers, but with FP8 a third warpgroup pays even so: it hides the weighing of runs.
+  static constexpr int kWarpgroups = kRequests == 8 || kFp8 ? 3 : 2;
   static constexpr int kWarps = 4 * kWarpgroups;
 
   struct Stage {
@@ -69,10 +69,8 @@ __device__ void fetch_projection(const Params& p, Shared& shared, Walk walk) {
     walk.take_step(step, [&](const Visit& v) {
       Barrier& full = shared.full[v.stage];
       shared.empty[v.stage].wait(v.parity ^ 1);
-      if (Shared::kScaled && !v.resident) {
-        shared.scales[v.stage].fetch(weight, {weight, 0, v.column}, 0);
-        full.expect_copies();
-      }
+      if (Shared::kScaled && !v.resident)
+        shared.scales[v.stage].fetch(weight, {weight, 0, v.column}, 0, full, l2_policy(false));
       __syncwarp();
       if (!is_elected()) return;
       full.arrive_expecting(v.resident ? 0 : sizeof shared.stage(0).tile);
@@ -108,14 +106,14 @@ __device__ void meet_other_blocks(uint32_t* counter, int threads) {
   sync_team(threads);
 }
 
-/// A warp takes a request at a time. Past the batch's end, the last repeats.
+/// A warp takes a request at a time. Past the launch's last, that one repeats: later ones have no token yet.
 template <WeightFormat kFormat, int kRequests>
 __device__ void share_embeddings(const Params& p, int step, Shared<kFormat, kRequests>& shared) {
   constexpr int kWarps = Shared<kFormat, kRequests>::kWarps;
   Vector rows[ceil_div(kRequests, kWarps)];
 #pragma unroll
   for (int i = 0; i * kWarps < kRequests; ++i) {
-    const int request = min(p.first_request + i * kWarps + warp(), p.op.base.rows - 1);
+    const int request = min(p.first_request + min(i * kWarps + warp(), kRequests - 1), p.op.base.rows - 1);
     const Candidate previous = load_from_l2(p.op.previous + (step * p.op.base.rows + request));
     rows[i] = load_vector(p.op.embedding.row(token_of(previous)) + lane() * kVectorWidth);
   }
@@ -226,8 +224,7 @@ void launch_steps(const Stream& stream, const MarkovChain& op, uint32_t* meeting
   const int stages = std::min({room / int{sizeof(Stage)}, kMaxStages, tiles_each});
   const int always_fetched = blocks * std::max(1, op.steps > 1 ? tiles_each - 2 * stages : tiles_each);
 
-  const Weight& weight = op.projection;
-  Params params{.projection = map_slabs({weight.row(0, 0), weight.outputs, weight.row_bytes()}, Memory::kSlabs),
+  Params params{.projection = map_slabs(rows_of(op.projection).first, Memory::kSlabs),
                 .base = make_tensor_map({as_bytes(op.base), op.steps, op.base.cols * int64_t{sizeof(Bf16)}}, kRequests),
                 .op = op,
                 .stages = stages,

@@ -19,30 +19,41 @@ struct TokenSlab {
   }
 };
 
-/// The scales of a slab of weights, which its fetcher brings word by word, since TMA cannot read both their layouts.
+/// The scales of a slab of weights.
 template <int kRuns>
-struct SlabScales {
+struct alignas(Vector) SlabScales {
   ScaleWord words[kRuns][kSlabRows];
 
-  /// Where a lane's two rows of a slab have theirs. Past the weight's end, the last row repeats.
+  /// Where those of a slab's first run lie.
   struct Source {
-    __device__ Source(const Weight& weight, int group, int first_output) {
+    __device__ Source(const Weight& weight, int group, int first_output)
+        : rows(min(kSlabRows, weight.outputs - first_output)) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        rows[i] = weight.scales +
-                  weight.scale_index(group, min(first_output + i * kWarpSize + lane(), weight.outputs - 1), 0);
+        const int row = first_output + (weight.tiled ? i * kWarpSize + lane() : 0);
+        starts[i] = weight.scales + weight.scale_index(group, min(row, weight.outputs - 1), 0);
       }
     }
-    const ScaleWord* rows[2];
+    /// Those that the weight has. The others' sums are never used.
+    int rows;
+    /// Of the slab, or if tiled, of the lane's two rows: a slab may lie across two tiles.
+    const ScaleWord* starts[2];
   };
 
-  /// For a whole warp. Past a row's end, its last run repeats.
-  __device__ void fetch(const Weight& weight, const Source& source, int first_run) {
+  /// For a whole warp, before it arrives at `full`. Past a row's end, its last run repeats.
+  __device__ void fetch(const Weight& weight, const Source& source, int first_run, Barrier& full, uint64_t policy) {
+    const auto offset = [&](int run) { return min(first_run + run, weight.runs() - 1) * weight.scale_step(); };
+    if (weight.tiled) {
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-      const int offset = min(first_run + run, weight.runs() - 1) * weight.scale_step();
+      for (int i = 0; i < 2 * kRuns; ++i) {
+        copy_word_async(&words[i / 2][i % 2 * kWarpSize + lane()], source.starts[i % 2] + offset(i / 2));
+      }
+      full.expect_copies();
+    } else if (source.rows > 0 && is_elected()) {
+      const int bytes = source.rows * int{sizeof(ScaleWord)};
+      full.expect(kRuns * bytes);
 #pragma unroll
-      for (int i = 0; i < 2; ++i) copy_word_async(&words[run][i * kWarpSize + lane()], source.rows[i] + offset);
+      for (int run = 0; run < kRuns; ++run) copy_bytes(words[run], source.starts[0] + offset(run), bytes, full, policy);
     }
   }
 };
@@ -56,7 +67,7 @@ struct SlabProduct {
   /// A row for each run.
   const ScaleWord (*weight_scales)[kSlabRows];
   /// One slab of FP8, or as many of bf16 as the columns take.
-  const TokenSlab<kTokens>* tokens;
+  TokenSlab<kTokens>* tokens;
   const float* token_scales;
 
   /// For MXFP4, the sums still lack kMxfp4Remainder.
@@ -78,6 +89,8 @@ struct SlabProduct {
   }
 
  private:
+  static constexpr int kUnpackedSlabs = 16 / bits_per_code(kFormat);
+
   /// Of the lane's first or second row.
   __device__ ScaleWord scale(int run, int row) const { return weight_scales[run][warp() % 4 * 16 + quad() + 8 * row]; }
 
@@ -97,23 +110,44 @@ struct SlabProduct {
     });
   }
 
-  /// Each slab of tokens has its weights unpacked while the last one is multiplied.
   __device__ void add_unpacked(Sums& sums) const {
-    constexpr int kSlabs = 16 / bits_per_code(kFormat);
     // Word by word: the first row's, the second's, and both again for the next vector.
     uint4 words[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) words[i] = load_tiles(&weights.at(warp() % 4 * 16 + lane() % 16, 2 * i + lane() / 16));
-    const ScaleWord scales[2][2]{{scale(0, 0), scale(0, 1)}, {scale(kSlabs / 4, 0), scale(kSlabs / 4, 1)}};
+    const ScaleWord scales[2][2]{{scale(0, 0), scale(0, 1)},
+                                 {scale(kUnpackedSlabs / 4, 0), scale(kUnpackedSlabs / 4, 1)}};
+    const auto operand = [&](int step) { return unpack(words, scales[step / (2 * kStepsPerSlab)], step); };
+    if constexpr (kTokens == 8) {
+      add_by_warp(sums, operand);
+    } else {
+      add_by_warpgroup(sums, operand);
+    }
+  }
 
+  /// For the fewest tokens, unpacking is the limit, and an mma takes fewer instructions than a wgmma with its
+  /// descriptor. They give the same bits, as the tests of batch invariance check.
+  template <class Unpack>
+  __device__ void add_by_warp(Sums& sums, Unpack operand) const {
+#pragma unroll
+    for (int step = 0; step < kUnpackedSlabs * kStepsPerSlab; step += 2) {
+      const uint4 b = load_tiles(&tokens[step / kStepsPerSlab].at(lane() % 8, step % kStepsPerSlab * 2 + lane() / 8));
+      mma(sums, operand(step), b.x, b.y);
+      mma(sums, operand(step + 1), b.z, b.w);
+    }
+  }
+
+  /// Each slab of tokens has its weights unpacked while the last one is multiplied.
+  template <class Unpack>
+  __device__ void add_by_warpgroup(Sums& sums, Unpack operand) const {
     const auto b = Operand::of_slabs(tokens);
     pin(sums);
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
+    for (int slab = 0; slab < kUnpackedSlabs; ++slab) {
       uint4 operands[kStepsPerSlab];
 #pragma unroll
       for (int k = 0; k < kStepsPerSlab; ++k) {
-        operands[k] = unpack(words, scales[slab / 2], slab * kStepsPerSlab + k);
+        operands[k] = operand(slab * kStepsPerSlab + k);
         pin(operands[k]);
       }
       fence_wgmmas();

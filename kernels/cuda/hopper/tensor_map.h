@@ -4,6 +4,7 @@
 
 #include "base/bf16.h"
 #include "kernels/matrix.h"
+#include "kernels/weight.h"
 
 namespace dspark::cuda::hopper {
 
@@ -25,6 +26,10 @@ struct MatrixStack {
   int count = 1;
   int64_t stride = 0;
 };
+
+inline MatrixStack rows_of(const Weight& weight) {
+  return {{weight.row(0, 0), weight.outputs, weight.row_bytes()}, weight.groups, weight.row(1, 0) - weight.row(0, 0)};
+}
 
 /// For copies of `rows` rows of one slab of each of `matrices` matrices. What lies outside a matrix arrives as zeros.
 CUtensorMap make_tensor_map(const MatrixStack& stack, int rows, int matrices = 1);

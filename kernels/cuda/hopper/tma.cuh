@@ -7,6 +7,13 @@
 
 namespace dspark::cuda::hopper {
 
+/// The same place in the shared memory of another block of the cluster.
+__device__ inline uint32_t address_in_block(const void* local, int block) {
+  uint32_t remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(local)), "r"(block));
+  return remote;
+}
+
 /// A barrier in shared memory whose phase ends when its threads, and the bytes that it expects, have all arrived.
 class Barrier {
  public:
@@ -23,8 +30,17 @@ class Barrier {
                  : "memory");
   }
 
+  /// At the same barrier of another block of the cluster, or of this one.
+  __device__ void arrive_in_block(int block) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(this, block)) : "memory");
+  }
+
   __device__ void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+
+  __device__ void expect(int bytes) {
+    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
 
   /// Keeps the current phase from ending before this thread's copy_word_async()'s have arrived.
@@ -42,7 +58,7 @@ class Barrier {
     return open != 0;
   }
 
-  /// Waits for the end of a phase of this parity. Only the block's own threads and copies are ever waited for.
+  /// Waits for the end of a phase of this parity. Only the cluster's own threads and copies are ever waited for.
   __device__ void wait(int parity) {
     asm volatile(
         "{\n"
@@ -100,6 +116,15 @@ __device__ inline void prefetch_to_l2(const void* first, int bytes, uint64_t pol
                : "memory");
 }
 
+/// Starts a copy to shared memory, whose bytes arrive at `barrier`. Both addresses and the size are multiples of 16.
+__device__ inline void copy_bytes(void* to, const void* from, int bytes, const Barrier& barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(barrier.address()), "l"(policy)
+      : "memory");
+}
+
 /// Starts copying the map's box at (byte, row, matrix). Its bytes arrive at `barrier`.
 __device__ inline void copy_box(void* to, const CUtensorMap& map, int3 corner, const Barrier& barrier,
                                 uint64_t policy) {
@@ -107,6 +132,18 @@ __device__ inline void copy_box(void* to, const CUtensorMap& map, int3 corner, c
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
       "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
       "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(barrier.address()), "l"(policy)
+      : "memory");
+}
+
+/// The same, to that place and barrier in each of the cluster's blocks.
+template <int kBlocks>
+__device__ void copy_box_to_cluster(void* to, const CUtensorMap& map, int3 corner, const Barrier& barrier,
+                                    uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(barrier.address()), "h"(uint16_t{(1 << kBlocks) - 1}),
+      "l"(policy)
       : "memory");
 }
 
@@ -124,13 +161,6 @@ __device__ inline void arrive_in_cluster() { asm volatile("barrier.cluster.arriv
 __device__ inline void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 __device__ inline void fence_barriers_for_cluster() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-}
-
-/// The same place in the shared memory of another block of the cluster.
-__device__ inline uint32_t address_in_block(const void* local, int block) {
-  uint32_t remote;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(local)), "r"(block));
-  return remote;
 }
 
 __device__ inline float4 load_from_block(const float* local, int block) {

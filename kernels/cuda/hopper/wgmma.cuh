@@ -86,6 +86,13 @@ __device__ void run_wgmmas(float (&sums)[kCount], Issue issue) {
   pin(sums);
 }
 
+/// Stores four 8 x 8 tiles, each transposed. Lane i names row i % 8 of tile i / 8.
+__device__ inline void store_tiles_transposed(void* row, uint4 v) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+               "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+               : "memory");
+}
+
 /// Moves registers between the warpgroups of a block.
 template <int kCount>
 __device__ void release_registers() {
@@ -105,8 +112,8 @@ __device__ void claim_registers() {
   ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define DSPARK_NAMES_48 DSPARK_NAMES_32 \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define DSPARK_NAMES_64 DSPARK_NAMES_48 \
-  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define DSPARK_NAMES_56 DSPARK_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define DSPARK_NAMES_64 DSPARK_NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define DSPARK_NAMES_80 DSPARK_NAMES_64 \
   ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
 #define DSPARK_NAMES_96 DSPARK_NAMES_80 \
@@ -119,6 +126,7 @@ __device__ void claim_registers() {
 #define DSPARK_SUMS_8(i) DSPARK_SUMS_4(i), DSPARK_SUMS_4((i) + 4)
 #define DSPARK_SUMS_16(i) DSPARK_SUMS_8(i), DSPARK_SUMS_8((i) + 8)
 #define DSPARK_SUMS_32(i) DSPARK_SUMS_16(i), DSPARK_SUMS_16((i) + 16)
+#define DSPARK_SUMS_56(i) DSPARK_SUMS_32(i), DSPARK_SUMS_16((i) + 32), DSPARK_SUMS_8((i) + 48)
 #define DSPARK_SUMS_64(i) DSPARK_SUMS_32(i), DSPARK_SUMS_32((i) + 32)
 #define DSPARK_SUMS_112(i) DSPARK_SUMS_64(i), DSPARK_SUMS_32((i) + 64), DSPARK_SUMS_16((i) + 96)
 #define DSPARK_SUMS_128(i) DSPARK_SUMS_64(i), DSPARK_SUMS_64((i) + 64)
@@ -128,8 +136,8 @@ __device__ void claim_registers() {
                : DSPARK_SUMS_##count(0) : __VA_ARGS__)
 
 /// sums[64 x n] += a b^T. Both operands are in shared memory, or `a` is in registers as for an mma. With `kTransposed`,
-/// it is a b. The arguments after `count` are the next five operands' names.
-#define DSPARK_DEFINE_WGMMAS(n, count, i, j, k, l, m)                                                            \
+/// it is a b. Without `kAdds`, the sums start from zero. The arguments after `count` are the next six operands' names.
+#define DSPARK_DEFINE_WGMMAS(n, count, i, j, k, l, m, o)                                                         \
   template <bool kTransposed = false>                                                                            \
   __device__ void wgmma(float (&sums)[count], uint64_t a, uint64_t b) {                                          \
     DSPARK_WGMMA("m64n" #n "k16.f32.bf16.bf16", count, i ", " j ", 1, 1, 1, 0, " k,                              \
@@ -141,15 +149,21 @@ __device__ void claim_registers() {
   }                                                                                                              \
   __device__ inline void wgmma_e4m3(float (&sums)[count], uint64_t a, uint64_t b) {                              \
     DSPARK_WGMMA("m64n" #n "k32.f32.e4m3.e4m3", count, i ", " j ", 1, 1, 1", "l"(a), "l"(b));                    \
+  }                                                                                                              \
+  template <bool kAdds = true>                                                                                   \
+  __device__ void wgmma_e4m3(float (&sums)[count], uint4 a, uint64_t b) {                                        \
+    DSPARK_WGMMA("m64n" #n "k32.f32.e4m3.e4m3", count, "{" i ", " j ", " k ", " l "}, " m ", " o ", 1, 1",       \
+                 "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(kAdds ? 1 : 0));                            \
   }
 
-DSPARK_DEFINE_WGMMAS(8, 4, "%4", "%5", "%6", "%7", "%8")
-DSPARK_DEFINE_WGMMAS(16, 8, "%8", "%9", "%10", "%11", "%12")
-DSPARK_DEFINE_WGMMAS(32, 16, "%16", "%17", "%18", "%19", "%20")
-DSPARK_DEFINE_WGMMAS(64, 32, "%32", "%33", "%34", "%35", "%36")
-DSPARK_DEFINE_WGMMAS(128, 64, "%64", "%65", "%66", "%67", "%68")
-DSPARK_DEFINE_WGMMAS(224, 112, "%112", "%113", "%114", "%115", "%116")
-DSPARK_DEFINE_WGMMAS(256, 128, "%128", "%129", "%130", "%131", "%132")
+DSPARK_DEFINE_WGMMAS(8, 4, "%4", "%5", "%6", "%7", "%8", "%9")
+DSPARK_DEFINE_WGMMAS(16, 8, "%8", "%9", "%10", "%11", "%12", "%13")
+DSPARK_DEFINE_WGMMAS(32, 16, "%16", "%17", "%18", "%19", "%20", "%21")
+DSPARK_DEFINE_WGMMAS(64, 32, "%32", "%33", "%34", "%35", "%36", "%37")
+DSPARK_DEFINE_WGMMAS(112, 56, "%56", "%57", "%58", "%59", "%60", "%61")
+DSPARK_DEFINE_WGMMAS(128, 64, "%64", "%65", "%66", "%67", "%68", "%69")
+DSPARK_DEFINE_WGMMAS(224, 112, "%112", "%113", "%114", "%115", "%116", "%117")
+DSPARK_DEFINE_WGMMAS(256, 128, "%128", "%129", "%130", "%131", "%132", "%133")
 // clang-format on
 
 }  // namespace dspark::cuda::hopper

@@ -1,3 +1,5 @@
+#include <map>
+
 #include "tests/runtime/command_fixture.h"
 #include "tests/support/config_text.h"
 
@@ -59,15 +61,17 @@ TEST_F(BenchCommand, WritesEachRoundWithItsProfileAndTheExperimentAsItRan) {
 }
 
 TEST_F(BenchCommand, ComparesEachFusedKernelWithItsPlainOperations) {
-  const JsonValue bench = result({"--profile", "--set=bench.batch=3", "--set=bench.context=40"});
-  std::vector<std::string> names;
+  const JsonValue bench = result({"--profile", "--set=bench.batch=[1, 3]", "--set=bench.context=40"});
+  std::map<int64_t, std::vector<std::string>> names;
   for (const JsonValue& fusion : bench["fusions"].elements()) {
-    names.push_back(fusion["operation"].text());
-    EXPECT_EQ(fusion["rows"].integer(0), 3 * 5);
+    names[fusion["rows"].integer(0)].push_back(fusion["operation"].text());
     for (const char* key : {"fused_us", "plain_us"}) EXPECT_GT(fusion[key].number(0, 1e12), 0) << key;
   }
-  EXPECT_THAT(names, ElementsAre("latent_norms_to_fp8", "reduce_and_norm_to_fp8", "gate_up_to_fp8", "o_proj_from_bf16",
-                                 "rotate_and_cache"));
+  std::vector<std::string> fused{"latent_norms_to_fp8", "reduce_and_norm_to_fp8", "gate_up_to_fp8", "rotate_and_cache"};
+  EXPECT_EQ(names[3 * 5], fused);
+  // Only a few rows are quantised inside their product.
+  fused.emplace_back("o_proj_from_bf16");
+  EXPECT_EQ(names[5], fused);
 }
 
 TEST_F(BenchCommand, ShowsTheCostOfBatchInvariance) {

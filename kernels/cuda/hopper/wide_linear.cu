@@ -1,0 +1,214 @@
+// The bf16 product for a large batch's rows, whose cost is arithmetic.
+//
+// As in linear.cu, the tokens take wgmma's free side, so a tile can hold whole 7-row blocks and nothing else. What
+// limits a tile then is L2, so the two blocks of a cluster take different tokens, and each fetches half of the weights
+// for both. Blocks stay for several tiles, and the next one's ring fills while the last is written out.
+
+#include "kernels/cuda/gated.cuh"
+#include "kernels/cuda/hopper/kernels.h"
+#include "kernels/cuda/hopper/slab_product.cuh"
+#include "kernels/cuda/hopper/wide_tiling.h"
+#include "kernels/cuda/launch.cuh"
+
+namespace dspark::cuda::hopper {
+namespace {
+
+constexpr int kTokens = WideTiling::kBlockTokens;
+constexpr int kBlocks = WideTiling::kClusterBlocks;
+/// Of a tile's weight rows. When gated, the first half has gate rows and the second their up rows.
+constexpr int kHalves = 2;
+constexpr int kHalfRows = WideTiling::kWeightRows / kHalves;
+constexpr int kHalfVectors = kHalfRows / kVectorWidth;
+static_assert(kHalves == kBlocks);
+
+constexpr int kStages = 4;
+/// A tile is written out in pieces, since the ring leaves no room for all of it.
+constexpr int kTokensAtOnce = kTokens / 2;
+
+/// Two warpgroups take a slab of each half.
+constexpr int kConsumers = 2 * kWarpgroupSize;
+constexpr int kWeightFetcher = kConsumers / kWarpSize;
+constexpr int kThreads = kConsumers + 2 * kWarpSize;
+
+struct Params {
+  CUtensorMap weight;  // in boxes of one half
+  CUtensorMap in;      // in boxes of a block's tokens
+  Matrix<Bf16> out;
+  std::optional<GateFunction> gate;
+  WideTiling tiling;
+};
+
+struct Stage {
+  Slab weights[kHalves][kHalfRows / kSlabRows];
+  TokenSlab<kTokens> tokens;
+};
+
+struct Shared {
+  Stage stages[kStages];
+  /// The extra vector spreads a column over the banks.
+  Vector finished[kTokensAtOnce][kHalves * kHalfVectors + 1];
+  Barrier full[kStages];
+  /// Opens when both blocks are done with the stage, since either's fetch fills it in both.
+  Barrier empty[kStages];
+};
+
+__device__ int block_in_cluster() { return static_cast<int>(blockIdx.x); }
+
+/// A block's part of one of its cluster's tiles. Neighbouring clusters share weights in L2.
+struct Tile {
+  __device__ Tile(const Params& p, int index)
+      : first_token(min((index % p.tiling.token_tiles * kBlocks + block_in_cluster()) * kTokens, p.out.rows - kTokens)),
+        first_output(index / p.tiling.token_tiles * (p.gate ? kHalfRows : kHalves * kHalfRows)) {}
+
+  /// TMA is slow to make up rows past the end, so the last tiles overlap instead, and write the same bits twice.
+  int first_token;
+  int first_output;
+};
+
+template <class Visitor>
+__device__ void for_each_tile(const Params& p, Visitor visit) {
+  for (auto index = static_cast<int>(blockIdx.y); index < p.tiling.tiles; index += p.tiling.clusters) {
+    visit(Tile(p, index));
+  }
+}
+
+/// Calls `fetch` for each step of each tile, as soon as its stage is free.
+template <class Fetch>
+__device__ void fill_ring(const Params& p, Shared& shared, Fetch fetch) {
+  RingCursor at = RingCursor::of_producer();
+  for_each_tile(p, [&](const Tile& tile) {
+#pragma unroll 1
+    for (int step = 0; step < p.tiling.steps; ++step, at.advance(kStages)) {
+      shared.empty[at.stage].wait(at.parity);
+      fetch(tile, step * kSlabRowBytes, shared.stages[at.stage], shared.full[at.stage]);
+    }
+  });
+}
+
+__device__ void fetch_weights(const Params& p, Shared& shared) {
+  const uint64_t policy = l2_policy(p.tiling.token_tiles == 1);
+  const int half = block_in_cluster();
+  const int rows_before = half * (p.gate ? p.out.cols : kHalfRows);
+  fill_ring(p, shared, [&](const Tile& tile, int byte, Stage& stage, Barrier& full) {
+    full.arrive_expecting(sizeof stage.weights);
+    copy_box_to_cluster<kBlocks>(stage.weights[half], p.weight, {byte, rows_before + tile.first_output, 0}, full,
+                                 policy);
+  });
+}
+
+__device__ void fetch_tokens(const Params& p, Shared& shared) {
+  const uint64_t policy = l2_policy(false);
+  // The consumers are held back too: nothing is written before the tokens have come.
+  wait_for_predecessor();
+  fill_ring(p, shared, [&](const Tile& tile, int byte, Stage& stage, Barrier& full) {
+    full.arrive_expecting(sizeof stage.tokens);
+    copy_box(&stage.tokens, p.in, {byte, tile.first_token, 0}, full, policy);
+  });
+}
+
+using Sums = float[kHalves][kTokens / 2];
+
+__device__ void multiply(const Stage& stage, int slab, Sums& sums) {
+  const auto tokens = Operand::of_slabs(&stage.tokens);
+  pin(sums[1]);
+  run_wgmmas(sums[0], [&] {
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      const auto weights = Operand::of_slabs(&stage.weights[half][slab]);
+#pragma unroll
+      for (int k = 0; k < kStepsPerSlab; ++k) wgmma(sums[half], weights.at(step_offset(k)), tokens.at(step_offset(k)));
+    }
+  });
+  pin(sums[1]);
+}
+
+/// A warp takes a token, or two when gated.
+__device__ void write_finished(const Params& p, int first_token, int first_output, const Shared& shared) {
+  const int vectors_each = p.gate ? kHalfVectors : kHalves * kHalfVectors;
+  const int vector = lane() % vectors_each;
+  const int col = first_output + vector * kVectorWidth;
+#pragma unroll 1
+  for (int done = 0; done < kTokensAtOnce; done += kConsumers / vectors_each) {
+    const int token = done + static_cast<int>(threadIdx.x) / vectors_each;
+    if (token >= kTokensAtOnce || col >= p.out.cols) continue;
+    const Vector* sums = &shared.finished[token][vector];
+    store_vector(p.out.row(first_token + token) + col, p.gate ? gated(*p.gate, *sums, sums[kHalfVectors]) : *sums);
+  }
+}
+
+/// The sums have a token in each column, so they are turned on their way through shared memory.
+__device__ void write_tile(const Params& p, const Tile& tile, Shared& shared, const Sums& sums) {
+  const int vector = lane() / 16 * kHalfVectors + 2 * warp() + lane() / 8 % 2;
+#pragma unroll
+  for (int first = 0; first < kTokens; first += kTokensAtOnce) {
+    sync_team(kConsumers);
+#pragma unroll
+    for (int token = 0; token < kTokensAtOnce; token += 8) {
+      const auto pair = [&](int half, int row) {
+        const int i = value_index(row, (first + token) / 4);
+        return pack_pair(sums[half][i], sums[half][i + 1]);
+      };
+      store_tiles_transposed(&shared.finished[token + lane() % 8][vector],
+                             {pair(0, 0), pair(0, 1), pair(1, 0), pair(1, 1)});
+    }
+    sync_team(kConsumers);
+    write_finished(p, tile.first_token + first, tile.first_output, shared);
+  }
+}
+
+__device__ void consume(const Params& p, Shared& shared, int slab) {
+  RingCursor at;
+  for_each_tile(p, [&](const Tile& tile) {
+    Sums sums{};
+#pragma unroll 1
+    for (int step = 0; step < p.tiling.steps; ++step, at.advance(kStages)) {
+      shared.full[at.stage].wait(at.parity);
+      multiply(shared.stages[at.stage], slab, sums);
+      __syncwarp();
+      if (lane() < kBlocks) shared.empty[at.stage].arrive_in_block(lane());
+    }
+    write_tile(p, tile, shared, sums);
+  });
+  // A block's barriers end with it, so it must stay until the other is done with them.
+  sync_cluster();
+}
+
+__global__ __launch_bounds__(kThreads, 1) void wide_linear_kernel(const __grid_constant__ Params p) {
+  extern __shared__ Slab memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  let_successor_start();
+  if (threadIdx.x == 0) {
+    prefetch_map(p.weight);
+    prefetch_map(p.in);
+    for (Barrier& barrier : shared.full) barrier.init(2);
+    for (Barrier& barrier : shared.empty) barrier.init(kBlocks * kConsumers / kWarpSize);
+    fence_for_async_readers();
+    fence_barriers_for_cluster();
+  }
+  __syncthreads();
+  arrive_in_cluster();
+  wait_for_cluster();
+
+  if (const int role = uniform_warp(); role < kWeightFetcher) {
+    consume(p, shared, role / 4);
+  } else if (is_elected()) {
+    role == kWeightFetcher ? fetch_weights(p, shared) : fetch_tokens(p, shared);
+  }
+}
+
+}  // namespace
+
+void wide_linear(const Stream& stream, const Linear& op, std::optional<GateFunction> gate) {
+  const Params params{.weight = make_tensor_map(rows_of(op.weight), kHalfRows),
+                      .in = make_tensor_map({as_bytes<const Bf16>(op.in)}, kTokens),
+                      .out = op.out.columns({0, gate ? op.weight.outputs / 2 : op.weight.outputs}),
+                      .gate = gate,
+                      .tiling = WideTiling::of(stream, op)};
+  const Grid grid{.blocks = dim3(kBlocks, params.tiling.clusters),
+                  .threads = kThreads,
+                  .shared_bytes = sizeof(Shared),
+                  .cluster = kBlocks};
+  launch(stream, wide_linear_kernel, grid, params);
+}
+
+}  // namespace dspark::cuda::hopper

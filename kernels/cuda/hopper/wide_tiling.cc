@@ -1,0 +1,34 @@
+#include "kernels/cuda/hopper/wide_tiling.h"
+
+#include "kernels/cuda/hopper/tensor_map.h"
+
+namespace dspark::cuda::hopper {
+namespace {
+
+constexpr int kTileTokens = WideTiling::kClusterBlocks * WideTiling::kBlockTokens;
+
+int most_clusters(const Stream& stream) { return stream.sm_count / WideTiling::kClusterBlocks; }
+
+}  // namespace
+
+WideTiling WideTiling::of(const Stream& stream, const Linear& op) {
+  WideTiling tiling{.token_tiles = ceil_div(op.in.rows, kTileTokens),
+                    .steps = ceil_div(op.weight.inputs, kSlabColumns)};
+  tiling.tiles = tiling.token_tiles * ceil_div(op.weight.outputs, kWeightRows);
+  tiling.waves = ceil_div(tiling.tiles, most_clusters(stream));
+  tiling.clusters = ceil_div(tiling.tiles, tiling.waves);
+  return tiling;
+}
+
+bool suits_wide_linear(const Stream& stream, const Linear& op, bool gated) {
+  const bool is_one_matrix = op.weight.groups == 1 && op.in_group_stride() == 0 && !op.routing;
+  // With fewer rows, reading the weights is the limit. With more, cuBLASLt's tiles waste as little.
+  if (op.weight.is_quantised() || !is_one_matrix || op.in.rows <= 128 || op.in.rows > 1024) return false;
+
+  const double room =
+      1.0 * WideTiling::of(stream, op).waves * most_clusters(stream) * kTileTokens * WideTiling::kWeightRows;
+  // Fusing the gate makes up for more waste.
+  return 1.0 * op.in.rows * op.weight.outputs >= (gated ? 0.6 : 0.8) * room;
+}
+
+}  // namespace dspark::cuda::hopper

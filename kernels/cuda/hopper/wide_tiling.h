@@ -1,0 +1,29 @@
+#pragma once
+
+#include "kernels/cuda/stream.h"
+#include "kernels/linear.h"
+
+namespace dspark::cuda::hopper {
+
+/// How wide_linear() deals a product's tiles to its clusters.
+struct WideTiling {
+  /// Sixteen blocks of 7 rows.
+  static constexpr int kBlockTokens = 112;
+  static constexpr int kClusterBlocks = 2;
+  static constexpr int kWeightRows = 256;
+
+  static WideTiling of(const Stream& stream, const Linear& op);
+
+  int token_tiles = 0;
+  int tiles = 0;
+  int clusters = 0;
+  /// The most tiles that a cluster takes.
+  int waves = 0;
+  /// Along the inputs.
+  int steps = 0;
+};
+
+/// Whether wide_linear() can take this product, and is the fastest way to, as measured on an H100.
+bool suits_wide_linear(const Stream& stream, const Linear& op, bool gated);
+
+}  // namespace dspark::cuda::hopper
