@@ -4,15 +4,11 @@
 #include <system_error>
 #include <utility>
 
+#include "base/byte_order_mark.h"
 #include "base/error.h"
 #include "base/lfs_pointer.h"
 
 namespace dspark {
-namespace {
-
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
-}  // namespace
 
 JsonLines::JsonLines(std::filesystem::path file, size_t max_line_bytes)
     : file_(std::move(file)), max_line_bytes_(max_line_bytes) {
@@ -29,10 +25,11 @@ std::optional<JsonValue> JsonLines::next() {
   while (buffer_.sgetc() != EOF) {
     const std::string line = read_line();
     // A byte-order mark may start any line of files that were joined.
-    const size_t start = line.find_first_not_of(" \t\r", line.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+    const std::string_view text = without_byte_order_mark(line);
+    const size_t start = text.find_first_not_of(" \t\r");
     if (start == std::string::npos) continue;
     refuse_lfs_pointer(line, file_.native());
-    if (line[start] == '[' || (line[start] == '{' && line.find('}') == std::string::npos)) {
+    if (text[start] == '[' || (text[start] == '{' && text.find('}') == std::string::npos)) {
       refuse("{}: not valid JSON Lines: each line must hold one whole object, with no list around them", origin());
     }
     return JsonValue::parse(line, origin());

@@ -3,11 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
+#include "base/code_values.h"
 #include "base/error.h"
-#include "base/minifloats.h"
 #include "kernels/weight.h"
 #include "model/int4_matrix.h"
 
@@ -17,13 +16,6 @@ namespace {
 const uint8_t* bytes_of(const StoredTensor& tensor, int row) {
   return reinterpret_cast<const uint8_t*>(tensor.bytes.data()) + row * tensor.shape.back();
 }
-
-template <class Code, int kCodes>
-constexpr std::array<float, kCodes> kValuesOf = [] {
-  std::array<float, kCodes> values{};
-  for (int code = 0; code < kCodes; ++code) values[code] = to_float(Code{static_cast<uint8_t>(code)});
-  return values;
-}();
 
 /// A scale that is only an exponent.
 float e8m0_value(uint8_t byte) {
@@ -67,7 +59,7 @@ class BlockFp8Matrix final : public StoredMatrix {
     const uint8_t* codes = bytes_of(*codes_, row);
     for_each_block(columns, kTile, [&](Range part, int tile) {
       const float factor = scale(row / kTile, tile);
-      for (int k = part.begin; k < part.end; ++k) out[k - columns.begin] = kValuesOf<E4m3, 256>[codes[k]] * factor;
+      for (int k = part.begin; k < part.end; ++k) out[k - columns.begin] = kE4m3Values[codes[k]] * factor;
     });
   }
 
@@ -109,7 +101,7 @@ class Mxfp4Matrix final : public StoredMatrix {
     for_each_block(columns, kMxfp4Block, [&](Range part, int block) {
       const float factor = stored.scales[block] > kMaxMxfp4ScaleByte ? NAN : e8m0_value(stored.scales[block]);
       for (int k = part.begin; k < part.end; ++k) {
-        out[k - columns.begin] = kValuesOf<E2m1, 16>[stored.codes[k / 2] >> (k % 2 * 4) & 15] * factor;
+        out[k - columns.begin] = kE2m1Values[stored.codes[k / 2] >> (k % 2 * 4) & 15] * factor;
       }
     });
   }

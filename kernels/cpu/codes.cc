@@ -7,17 +7,11 @@
 #include <cstring>
 #include <vector>
 
+#include "base/code_values.h"
 #include "kernels/mxfp4_word.h"
 
 namespace dspark::cpu {
 namespace {
-
-template <class Code, size_t kCount>
-constexpr auto kValues = [] {
-  std::array<float, kCount> values{};
-  for (size_t i = 0; i < kCount; ++i) values[i] = to_float(Code{static_cast<uint8_t>(i)});
-  return values;
-}();
 
 template <WeightFormat kFormat>
 constexpr auto kPlaces = [] {
@@ -26,7 +20,7 @@ constexpr auto kPlaces = [] {
   return places;
 }();
 
-float value_of(E4m3 code) { return kValues<E4m3, 256>[code.bits]; }
+float value_of(E4m3 code) { return kE4m3Values[code.bits]; }
 
 void decode_mxfp4_run(const uint8_t* codes, ScaleWord scales, float* out) {
   std::array<uint32_t, kScaleRun / 8> words;
@@ -36,7 +30,7 @@ void decode_mxfp4_run(const uint8_t* codes, ScaleWord scales, float* out) {
     const float scale = std::ldexp(1.0F, static_cast<int>(scales & 0xFF) - 127);
     for (int col = first; col < first + kMxfp4Block; ++col) {
       const int place = kPlaces<WeightFormat::kMxfp4>[col];
-      out[col] = kValues<E2m1, 16>[words[place / 8] >> (place % 8 * 4) & 15] * scale;
+      out[col] = kE2m1Values[words[place / 8] >> (place % 8 * 4) & 15] * scale;
     }
   }
 }
@@ -66,11 +60,11 @@ void for_each_run(std::span<T> values, Visit visit) {
   }
 }
 
+}  // namespace
+
 void widen(const Bf16* values, int count, float* out) {
   std::transform(values, values + count, out, [](Bf16 value) { return to_float(value); });
 }
-
-}  // namespace
 
 void decode(const Weight& weight, int group, int output, Range inputs, float* out) {
   const std::byte* row = weight.row(group, output);

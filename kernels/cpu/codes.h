@@ -9,6 +9,8 @@
 // The CPU's conversions between floats and the formats of weights, activations and cache rows.
 namespace dspark::cpu {
 
+void widen(const Bf16* values, int count, float* out);
+
 /// `inputs` begins on a run's edge, and `out` has room for whole runs.
 void decode(const Weight& weight, int group, int output, Range inputs, float* out);
 

@@ -8,9 +8,7 @@
 namespace dspark::cpu {
 
 Floats::Floats(Matrix<const Bf16> source) : Floats(source.rows, source.cols) {
-  for (int r = 0; r < source.rows; ++r) {
-    std::transform(source.row(r), source.row(r) + source.cols, view_.row(r), [](Bf16 v) { return to_float(v); });
-  }
+  for (int r = 0; r < source.rows; ++r) widen(source.row(r), source.cols, view_.row(r));
 }
 
 float dot(const Bf16* a, const Bf16* b, int width) {

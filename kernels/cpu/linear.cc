@@ -14,7 +14,7 @@ void read_input(const Linear& op, int row, std::span<float> values) {
     decode(op.in.fp8, row, values);
     return;
   }
-  std::transform(op.in.row(row), op.in.row(row) + op.in.cols, values.begin(), [](Bf16 v) { return to_float(v); });
+  widen(op.in.row(row), op.in.cols, values.data());
   if (op.weight.format != WeightFormat::kFp8) return;
   for (int group = 0; group < (op.in_group_stride() == 0 ? 1 : op.weight.groups); ++group) {
     round_to_fp8(values.subspan(group * op.in_group_stride(), op.weight.inputs));

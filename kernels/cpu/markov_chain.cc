@@ -14,8 +14,7 @@ void take_step(const MarkovChain& op, const Products& products, int threads) {
   const int requests = op.base.rows;
   const Floats embedded(requests, op.embedding.cols);
   for (int request = 0; request < requests; ++request) {
-    const Bf16* row = op.embedding.row(token_of(op.previous[request]));
-    std::transform(row, row + op.embedding.cols, embedded.row(request).begin(), [](Bf16 v) { return to_float(v); });
+    widen(op.embedding.row(token_of(op.previous[request])), op.embedding.cols, embedded.row(request).data());
     if (op.projection.format == WeightFormat::kFp8) round_to_fp8(embedded.row(request));
   }
 

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "base/byte_order_mark.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "runtime/service/protocol.h"
@@ -11,11 +12,9 @@ namespace dspark {
 std::string read_secret(const std::filesystem::path& file) {
   constexpr size_t kLeastBytes = 16;
   constexpr std::string_view kSpace = " \t\r\n";
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (file.empty()) return {};
   const MappedFile mapped(file);
-  std::string_view text = mapped.text();
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  std::string_view text = without_byte_order_mark(mapped.text());
   text.remove_suffix(text.size() - (text.find_last_not_of(kSpace) + 1));
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
   if (text.size() < kLeastBytes || text.size() > kMaxSecretBytes) {
