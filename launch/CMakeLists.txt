@@ -5,6 +5,7 @@ dspark_layer(launch
   lifeline.cc
   logging.cc
   mpirun_release.cc
+  news.cc
   same_job.cc
   signals.cc
   socket.cc

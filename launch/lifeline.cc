@@ -12,9 +12,6 @@
 namespace dspark {
 namespace {
 
-/// Ends each message, which is the news, a digit for the exit status, and the reason. An empty one is a heartbeat.
-constexpr char kEndOfMessage = '\0';
-
 constexpr Seconds kHandshakeLimit{2};
 constexpr const char* kLoopback = "127.0.0.1";
 constexpr const char* kEveryInterface = "0.0.0.0";
@@ -72,7 +69,7 @@ std::vector<Lifeline> answer_ranks(const std::vector<std::string>& names, const 
 }  // namespace
 
 void Lifeline::tell(News news, const Ending& ending) {
-  outgoing_ += fmt::format("{}{}{}", static_cast<char>(news), ending.status, ending.reason.c_str());
+  outgoing_ += encode(news, ending);
   beat({});
 }
 
@@ -83,9 +80,7 @@ void Lifeline::beat(Seconds elapsed) {
   const size_t had = incoming_.size();
   closed_ = closed_ || !socket_.receive(incoming_);
   silence_ = incoming_.size() > had ? Seconds{} : silence_ + elapsed;
-  for (size_t end = 0; (end = incoming_.find(kEndOfMessage)) != std::string::npos; incoming_.erase(0, end + 1)) {
-    if (end >= 2) heard_.emplace(News{incoming_[0]}, Ending{incoming_[1] - '0', incoming_.substr(2, end - 2)});
-  }
+  take_news(incoming_, heard_);
 }
 
 const Ending* Lifeline::heard(News news) const { return heard_.contains(news) ? &heard_.at(news) : nullptr; }

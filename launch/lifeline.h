@@ -5,19 +5,10 @@
 #include <vector>
 
 #include "collectives/communicator.h"
-#include "launch/ending.h"
+#include "launch/news.h"
 #include "launch/socket.h"
 
 namespace dspark {
-
-/// What a watchdog tells another, besides that it lives.
-enum class News : char {
-  /// The sender's own work has failed.
-  kFailure = 'F',
-  kSignal = 'S',
-  /// The job is over, and the user has been told why.
-  kEnd = 'E',
-};
 
 /// One end of a connection between the watchdogs of rank 0 and another rank. It is plain TCP, because MPI moves
 /// nothing while the main thread is stuck, and because the kernel closes it the moment a process dies.

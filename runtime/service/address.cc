@@ -12,20 +12,24 @@
 
 namespace dspark {
 
-Address Address::parse(const std::string& text) {
+HostAndPort HostAndPort::parse(const std::string& text) {
   const size_t colon = text.rfind(':');
   std::string host = text.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   const std::string port = colon == std::string::npos ? "" : text.substr(colon + 1);
   uint16_t number = 0;
   const auto [end, error] = std::from_chars(port.data(), port.data() + port.size(), number);
-  if (host.empty() || error != std::errc() || *end != '\0') {
+  if (host.empty() || error != std::errc() || end != port.data() + port.size()) {
     refuse("'{:.80}' is not an address; write HOST:PORT, such as 127.0.0.1:7700", text);
   }
+  return {host, number};
+}
 
+Address Address::parse(const std::string& text) {
+  const auto [host, port] = HostAndPort::parse(text);
   const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (const int status = getaddrinfo(host.c_str(), port.c_str(), &hints, &found); status != 0) {
+  if (const int status = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found); status != 0) {
     refuse("cannot resolve {:.80}: {}", host, gai_strerror(status));
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> list(found, freeaddrinfo);

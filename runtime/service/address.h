@@ -2,13 +2,23 @@
 
 #include <sys/socket.h>
 
+#include <cstdint>
 #include <string>
 
 namespace dspark {
 
+/// An address as it is written, before any name is resolved.
+struct HostAndPort {
+  /// Takes "host:port" or "[IPv6]:port".
+  static HostAndPort parse(const std::string& text);
+
+  std::string host;
+  uint16_t port = 0;
+};
+
 /// An IP address and a port.
 struct Address {
-  /// Takes "host:port" or "[IPv6]:port". A name with addresses of both kinds gives its first IPv4 one.
+  /// Resolves a HostAndPort. A name with addresses of both kinds gives its first IPv4 one.
   static Address parse(const std::string& text);
 
   const sockaddr* data() const { return reinterpret_cast<const sockaddr*>(&storage); }

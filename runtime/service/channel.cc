@@ -1,6 +1,5 @@
 #include "runtime/service/channel.h"
 
-#include <algorithm>
 #include <cstring>
 
 #include "base/error.h"
@@ -14,12 +13,12 @@ void Channel::send(Head::Kind kind, const Deadline& deadline) {
   // have UCX hold ever more of its bytes.
   stream_.catch_up();
   if (stream_.has_received({})) {
-    check_head(head_.kind, INT64_MAX);
+    head_.check(head_.kind, INT64_MAX);
     refuse("a message came before the answer to the last one");
   }
   is_sending_ = true;
   if (!stream_.send(outgoing_, deadline)) {
-    if (stream_.has_received({})) check_head(head_.kind, INT64_MAX);
+    if (stream_.has_received({})) head_.check(head_.kind, INT64_MAX);
     give_up(deadline);
   }
   is_sending_ = false;
@@ -34,7 +33,7 @@ bool Channel::hears(const Deadline& deadline) {
 
 std::span<const std::byte> Channel::receive(Head::Kind kind, int64_t max_bytes, const Deadline& deadline) {
   if (!hears(deadline)) give_up(deadline);
-  check_head(kind, max_bytes);
+  head_.check(kind, max_bytes);
   if (body_.size() < head_.body_bytes) body_ = std::vector<std::byte>(head_.body_bytes);
   const std::span body = std::span(body_).first(head_.body_bytes);
   if (!body.empty()) {
@@ -55,25 +54,6 @@ void Channel::end(Head::Kind kind, std::string_view reason) {
 }
 
 void Channel::expect_head() { stream_.expect(std::as_writable_bytes(std::span(&head_, 1))); }
-
-void Channel::check_head(Head::Kind kind, int64_t max_bytes) const {
-  if (head_.magic != Head::kMagic) refuse("the message is not one of dspark's");
-  // The reason goes into logs and exceptions.
-  std::string reason(head_.reason.begin(), std::ranges::find(head_.reason, '\0'));
-  std::ranges::replace_if(reason, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
-  if (head_.kind == Head::Kind::kRefusal) refuse("{}", reason);
-  if (head_.kind == Head::Kind::kGoodbye) fail("{}", reason);
-  if (head_.version != kProtocolVersion) {
-    refuse("a message of protocol version {} reached a dspark of version {}; use the same release at both ends",
-           head_.version, kProtocolVersion);
-  }
-  if (head_.kind != kind) {
-    refuse("a message of kind {} came in place of {}", static_cast<int>(head_.kind), static_cast<int>(kind));
-  }
-  if (std::cmp_greater(head_.body_bytes, max_bytes)) {
-    refuse("a message of {} bytes exceeds the limit of {}", head_.body_bytes, max_bytes);
-  }
-}
 
 void Channel::give_up(const Deadline& deadline) const {
   if (deadline.stop.stop_requested()) fail("the server is shutting down");

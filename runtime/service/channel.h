@@ -31,7 +31,6 @@ class Channel {
 
  private:
   void expect_head();
-  void check_head(Head::Kind kind, int64_t max_bytes) const;
   [[noreturn]] void give_up(const Deadline& deadline) const;
 
   std::vector<std::byte> outgoing_{sizeof(Head)};

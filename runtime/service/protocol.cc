@@ -1,5 +1,8 @@
 #include "runtime/service/protocol.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "runtime/packed_taps.h"
 #include "runtime/service/wire.h"
 
@@ -89,6 +92,26 @@ std::vector<Item> parse_all(std::span<const std::byte> body, void (*lay_out)(Wir
 }
 
 }  // namespace
+
+void Head::check(Kind wanted, int64_t max_bytes) const {
+  if (magic != kMagic) refuse("the message is not one of dspark's");
+  // The reason goes into logs and exceptions.
+  std::string printable(reason.begin(), std::ranges::find(reason, '\0'));
+  std::ranges::replace_if(printable, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
+  if (printable.empty()) printable = "no reason was given";
+  if (kind == Kind::kRefusal) refuse("{}", printable);
+  if (kind == Kind::kGoodbye) fail("{}", printable);
+  if (version != kProtocolVersion) {
+    refuse("a message of protocol version {} reached a dspark of version {}; use the same release at both ends",
+           version, kProtocolVersion);
+  }
+  if (kind != wanted) {
+    refuse("a message of kind {} came in place of {}", static_cast<int>(kind), static_cast<int>(wanted));
+  }
+  if (std::cmp_greater(body_bytes, max_bytes)) {
+    refuse("a message of {} bytes exceeds the limit of {}", body_bytes, max_bytes);
+  }
+}
 
 void encode(const Welcome& welcome, std::vector<std::byte>& body) {
   WireWriter wire(body);

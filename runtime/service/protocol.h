@@ -28,6 +28,9 @@ struct Head {
   uint64_t body_bytes = 0;
   /// Why a connection ends. UCX drops what is unread when it does, so last words cannot wait for a second read.
   std::array<char, 240> reason{};
+
+  /// Refuses all but a message of this kind and at most this size. A goodbye is a RunError.
+  void check(Kind wanted, int64_t max_bytes) const;
 };
 static_assert(sizeof(Head) == 256);
 

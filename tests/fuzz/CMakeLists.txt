@@ -34,7 +34,8 @@ dspark_fuzzer(configs model/*_config.cc model/model_folder.cc model/target/targe
 dspark_fuzzer(experiments launch/command_line.cc launch/experiment_file.cc launch/yaml_settings.cc
   model/model_folder.cc runtime/experiment.cc runtime/reports/result_json.cc runtime/settings/*.cc)
 dspark_fuzzer(json runtime/generate/prompts.cc runtime/settings/spelling.cc)
-dspark_fuzzer(messages kernels/no_cuda.cc runtime/packed_taps.cc runtime/service/protocol.cc)
+dspark_fuzzer(messages kernels/no_cuda.cc launch/news.cc runtime/packed_taps.cc runtime/service/address.cc
+  runtime/service/protocol.cc)
 dspark_fuzzer(results ${capture_readers} runtime/experiment.cc runtime/replay/resume.cc runtime/replay/round_cursor.cc
   runtime/replay/tally.cc runtime/reports/acceptance.cc runtime/reports/output_folder.cc runtime/reports/result_json.cc
   runtime/reports/whole_file.cc)

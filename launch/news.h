@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "launch/ending.h"
+
+namespace dspark {
+
+/// What a watchdog tells another, besides that it lives.
+enum class News : char {
+  /// The sender's own work has failed.
+  kFailure = 'F',
+  kSignal = 'S',
+  /// The job is over, and the user has been told why.
+  kEnd = 'E',
+};
+
+/// Ends each message, which is the news, a digit for the exit status, and the reason. An empty one is a heartbeat.
+inline constexpr char kEndOfMessage = '\0';
+
+/// A message without its end.
+std::string encode(News news, const Ending& ending);
+
+/// Takes the whole messages off the front of `incoming`. The first of each kind stays in `heard`.
+void take_news(std::string& incoming, std::map<News, Ending>& heard);
+
+}  // namespace dspark
