@@ -85,15 +85,46 @@ struct ShardOrder {
   }
 };
 
-void mark_overlaps(std::vector<Extent>& extents, std::vector<Sample>& by_record) {
+/// The tensors of the sound samples in shards that are not in order.
+std::vector<Extent> suspect_extents(const fs::path& index, size_t count, const TokenBytes& token_bytes,
+                                    std::span<const Shard> shards) {
+  std::vector<ShardOrder> orders(shards.size());
+  for_each_record(index, 0, count, [&](const Record& record, uint32_t) {
+    const Extents extents = extents_of(record, token_bytes);
+    if (is_sound(extents, shards)) orders[record.shard_id].add(extents);
+  });
+
+  size_t out_of_order = 0;
+  for (const ShardOrder& order : orders) out_of_order += order.in_order ? 0 : order.samples;
+  if (out_of_order == 0) return {};
+  if (out_of_order > kMaxSamplesOutOfOrder) {
+    refuse("{}: {} samples lie in shards whose offsets do not ascend, and the limit is {}; is it damaged?",
+           index.string(), out_of_order, kMaxSamplesOutOfOrder);
+  }
+  std::vector<Extent> suspects;
+  suspects.reserve(out_of_order * kTensorCount);
+  for_each_record(index, 0, count, [&](const Record& record, uint32_t place) {
+    if (record.shard_id >= orders.size() || orders[record.shard_id].in_order) return;
+    const Extents extents = extents_of(record, token_bytes, place);
+    if (is_sound(extents, shards)) suspects.insert(suspects.end(), extents.begin(), extents.end());
+  });
+  return suspects;
+}
+
+/// For each record, whether another claims some of its bytes.
+std::vector<bool> find_overlaps(const fs::path& index, size_t count, const TokenBytes& token_bytes,
+                                std::span<const Shard> shards) {
+  std::vector<Extent> extents = suspect_extents(index, count, token_bytes, shards);
   std::ranges::sort(extents, {}, [](const Extent& extent) { return std::pair(extent.shard, extent.begin); });
+  std::vector<bool> overlaps(count);
   Extent furthest;
   for (const Extent& extent : extents) {
     if (extent.shard == furthest.shard && extent.begin < furthest.end) {
-      by_record[extent.record].shares_bytes = by_record[furthest.record].shares_bytes = true;
+      overlaps[extent.record] = overlaps[furthest.record] = true;
     }
     if (extent.shard != furthest.shard || extent.end > furthest.end) furthest = extent;
   }
+  return overlaps;
 }
 
 }  // namespace
@@ -110,31 +141,12 @@ void check_offsets(const Record& record, const TokenBytes& token_bytes, const Sh
 
 std::vector<Sample> list_samples(const fs::path& index, size_t count, const TokenBytes& token_bytes,
                                  std::span<const Shard> shards) {
+  // First, so that the extents are gone before the samples take their room.
+  const std::vector<bool> shares_bytes = find_overlaps(index, count, token_bytes, shards);
   std::vector<Sample> samples(count);
-  std::vector<ShardOrder> orders(shards.size());
   for_each_record(index, 0, count, [&](const Record& record, uint32_t place) {
-    samples[place] = {.id = record.sample_id, .record = place};
-    const Extents extents = extents_of(record, token_bytes);
-    if (is_sound(extents, shards)) orders[record.shard_id].add(extents);
+    samples[place] = {record.sample_id, place, shares_bytes[place]};
   });
-
-  size_t out_of_order = 0;
-  for (const ShardOrder& order : orders) out_of_order += order.in_order ? 0 : order.samples;
-  if (out_of_order > kMaxSamplesOutOfOrder) {
-    refuse("{}: {} samples lie in shards whose offsets do not ascend, and the limit is {}; is it damaged?",
-           index.string(), out_of_order, kMaxSamplesOutOfOrder);
-  }
-  if (out_of_order > 0) {
-    std::vector<Extent> suspects;
-    suspects.reserve(out_of_order * kTensorCount);
-    for_each_record(index, 0, count, [&](const Record& record, uint32_t place) {
-      if (record.shard_id >= orders.size() || orders[record.shard_id].in_order) return;
-      const Extents extents = extents_of(record, token_bytes, place);
-      if (is_sound(extents, shards)) suspects.insert(suspects.end(), extents.begin(), extents.end());
-    });
-    mark_overlaps(suspects, samples);
-  }
-
   std::ranges::sort(samples, {}, [](const Sample& s) { return std::tuple(s.id, s.record != s.id, s.record); });
   return samples;
 }

@@ -6,6 +6,8 @@
 
 #include <fstream>
 
+#include "base/json.h"
+#include "tests/runtime/captures/deepspec_cache.h"
 #include "tests/support/conformance.h"
 #include "tests/support/sanitizer.h"
 
@@ -89,30 +91,69 @@ void write(const fs::path& file, const Text& text) {
   stream.seekp(0).write(reinterpret_cast<const char*>(&length), sizeof length);
 }
 
-class Refusal : public testing::TestWithParam<BadFile> {};
+/// Replays a copy of the mla-odd case, which a test damages first.
+class BadFiles : public testing::Test {
+ protected:
+  BadFiles() { fs::copy(ConformanceCase::named("mla-odd").folder(), folder.path(), fs::copy_options::recursive); }
+
+  void expect_refusal(const char* file, const char* cause) const {
+    Argv replay{dspark_program(), "replay", folder / kExperiment, "--set=runtime.device=cpu"};
+    if (fs::exists(folder / kReplayIndex)) replay.push_back("--set=replay.index=" + (folder / kReplayIndex).string());
+    const Stopwatch stopwatch;
+    const Outcome outcome = run(replay);
+    RecordProperty("cost", fmt::format("{:.0f} ms, {} MB", stopwatch.elapsed_ms(), outcome.peak_bytes / 1'000'000));
+
+    EXPECT_EQ(outcome.status, 2) << outcome;
+    EXPECT_THAT(outcome.err, testing::AllOf(testing::HasSubstr(file), testing::HasSubstr(cause)));
+    EXPECT_LT(outcome.err.size(), 2000);
+    if (!kAddressSanitizer) {
+      // In a CUDA build, the libraries take 200 MB before the program starts.
+      EXPECT_LT(outcome.peak_bytes - run({dspark_program(), "--version"}).peak_bytes, 100'000'000);
+    }
+  }
+
+  ScratchFolder folder;
+};
+
+class Refusal : public BadFiles, public testing::WithParamInterface<BadFile> {};
 
 TEST_P(Refusal, NamesTheFileAndTheCauseInLittleMemory) {
   const BadFile& bad = GetParam();
-  const ScratchFolder folder;
-  fs::copy(ConformanceCase::named("mla-odd").folder(), folder.path(), fs::copy_options::recursive);
   write(folder / bad.file, bad.text);
-
-  Argv replay{dspark_program(), "replay", folder / kExperiment, "--set=runtime.device=cpu"};
-  if (fs::exists(folder / kReplayIndex)) replay.push_back("--set=replay.index=" + (folder / kReplayIndex).string());
-  const Stopwatch stopwatch;
-  const Outcome outcome = run(replay);
-  RecordProperty("cost", fmt::format("{:.0f} ms, {} MB", stopwatch.elapsed_ms(), outcome.peak_bytes / 1'000'000));
-
-  EXPECT_EQ(outcome.status, 2) << outcome;
-  EXPECT_THAT(outcome.err, testing::AllOf(testing::HasSubstr(bad.file), testing::HasSubstr(bad.cause)));
-  EXPECT_LT(outcome.err.size(), 2000);
-  if (!kAddressSanitizer) {
-    // In a CUDA build, the libraries take 200 MB before the program starts.
-    EXPECT_LT(outcome.peak_bytes - run({dspark_program(), "--version"}).peak_bytes, 100'000'000);
-  }
+  expect_refusal(bad.file, bad.cause);
 }
 
 INSTANTIATE_TEST_SUITE_P(BadFiles, Refusal, testing::ValuesIn(kBadFiles), testing::PrintToStringParamName());
+
+// Its ids are shuffled, and so are the places in shard 0, each of which two samples claim.
+TEST_F(BadFiles, IncludeTheLargestDeepSpecIndexWithOverlaps) {
+  constexpr uint64_t kSamples = 1 << 22;
+  constexpr uint64_t kOutOfOrder = 1 << 19;
+  constexpr uint64_t kShuffle = 0x9E3779B1;
+  const JsonValue config = JsonValue::read(folder / kConfig);
+  const std::vector<int> layers = config["target_layer_ids"].raw();
+  const int width = config["target_hidden_size"].raw();
+  const uint64_t tensor_room = layers.size() * width * sizeof(uint16_t);  // The taps of a sample's one token.
+  DeepSpecCache cache(layers, width, 2);
+  cache.manifest["num_samples"] = kSamples;
+  cache.save(folder, "captures");
+  for (const size_t shard : {0, 1}) {
+    fs::resize_file(folder / "captures" / DeepSpecCache::shard_name(shard), 5 * tensor_room * kSamples);
+  }
+
+  std::ofstream index(folder / "captures/samples.idx", std::ios::binary);
+  cache.index.resize(DeepSpecCache::kRecordBytes);
+  cache.set(0, 12, 4, 1);
+  for (uint64_t i = 0; i < kSamples; ++i) {
+    const uint64_t place = i < kOutOfOrder ? i * kShuffle % (kOutOfOrder / 2) : i;
+    cache.set(0, 0, 8, i * kShuffle % kSamples);
+    cache.set(0, 8, 4, i < kOutOfOrder ? 0 : 1);
+    for (int tensor = 0; tensor < 5; ++tensor) cache.set(0, 16 + 8 * tensor, 8, (5 * place + tensor) * tensor_room);
+    index << cache.index;
+  }
+  index.close();
+  expect_refusal("samples.idx", "overlaps another sample");
+}
 
 }  // namespace
 }  // namespace dspark::test
