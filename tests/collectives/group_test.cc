@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <utility>
 
 #include "collectives/gpu_groups.h"
 #include "collectives/host_group.h"
@@ -35,6 +36,14 @@ class Reductions : public OnEachDevice {
 
   int ranks() const { return static_cast<int>(benches_.size()); }
   Workbench& bench(int rank) { return benches_[rank]; }
+  Device& device(int rank) { return *ranks_.devices[rank]; }
+
+  Epilogue epilogue_on(int rank, const Grid& residual, const Grid& gain) {
+    Workbench& own = bench(rank);
+    return {.residual = own.upload(residual),
+            .norm = {own.upload(gain).data, gain.cols, kEpsilon},
+            .out = {own.poisoned(residual.rows, gain.cols), own.arena().fp8_rows(residual.rows, gain.cols)}};
+  }
 
   void together(const Step& step) {
     if (GetParam() == DeviceKind::kCuda) {
@@ -68,9 +77,7 @@ class Reductions : public OnEachDevice {
     std::vector<Matrix<Bf16>> partials;
     for (int r = 0; r < ranks(); ++r) {
       partials.push_back(bench(r).upload(terms.emplace_back(Grid::noise(rows, width, r))));
-      epilogues.push_back({.residual = bench(r).upload(total),
-                           .norm = {bench(r).upload(gain).data, width, kEpsilon},
-                           .out = {bench(r).poisoned(rows, width), bench(r).arena().fp8_rows(rows, width)}});
+      epilogues.push_back(epilogue_on(r, total, gain));
     }
     together([&](int r, Group& group) { group.reduce(partials[r], epilogues[r]); });
 
@@ -107,6 +114,33 @@ TEST_P(Reductions, TakeAnyWidthAndAnyNumberOfRows) {
     start(count, {37, 8200});
     for (const auto& [rows, width] : {std::pair{1, 8}, {5, 200}, {37, 7168}, {38, 264}, {40, 8200}})
       check_reduce(rows, width);
+  }
+}
+
+TEST_P(Reductions, GiveWhatASumANormAndAQuantiserGiveInTurn) {
+  constexpr int kWidth = 7168;
+  for (const auto& [count, rows] : {std::pair{2, 7}, {3, 7}, {8, 37}}) {  // one shot, and two
+    SCOPED_TRACE(testing::Message() << count << " ranks");
+    start(count, {rows, kWidth});
+    const Grid gain = Grid::noise(1, kWidth, 100);
+    const Grid residual = Grid::noise(rows, kWidth, 101);
+    std::vector<Epilogue> fused;
+    std::vector<Matrix<Bf16>> partials;
+    std::vector<Matrix<Bf16>> sums;
+    for (int r = 0; r < count; ++r) {
+      fused.push_back(epilogue_on(r, residual, gain));
+      partials.push_back(bench(r).upload(Grid::noise(rows, kWidth, r)));
+      sums.push_back(bench(r).upload(Grid::noise(rows, kWidth, r)));
+    }
+    together([&](int r, Group& group) { group.reduce(partials[r], fused[r]); });
+    together([&](int r, Group& group) { group.sum(sums[r]); });
+
+    Epilogue plain = epilogue_on(0, residual, gain);
+    const Fp8Rows codes = std::exchange(plain.out.fp8, {});
+    device(0).run(AddNorm{sums[0], plain});
+    device(0).run(Quantise{plain.out, codes});
+    EXPECT_TRUE(bench(0).read(fused[0].residual) == bench(0).read(plain.residual));
+    EXPECT_TRUE(are_a_rounding_apart(bench(0), fused[0].out.fp8, codes));
   }
 }
 

@@ -168,6 +168,29 @@ TEST_P(LinearOp, TakesAQuantisedInputWithItsOwnScalesAndWritesBf16) {
   }
 }
 
+// The GPU folds the scale into a bf16 product, whose range the largest accepted scale uses up.
+TEST_P(LinearOp, TakesTinyAndTheLargestMxfp4Scales) {
+  for (const int rows : {7, 56}) {
+    const Grid in = Grid::noise(rows, 256, 1);
+    for (const int largest : {60, kMaxMxfp4ScaleByte}) {
+      RandomWeight weight(bench(), {WeightFormat::kMxfp4}, 136, 256);
+      std::vector<uint8_t> exponents =
+          bench().read<const uint8_t>({reinterpret_cast<const uint8_t*>(weight.weight.scales), 1,
+                                       static_cast<int>(weight.weight.scale_words() * sizeof(ScaleWord))});
+      const int shift = largest - std::ranges::max(exponents);
+      for (uint8_t& exponent : exponents) exponent += shift;
+      weight.weight.scales = reinterpret_cast<const ScaleWord*>(bench().upload(exponents).data);
+      const Matrix<Bf16> out = bench().poisoned(rows, 136);
+      device().run(Linear{bench().upload(in), weight.weight, out});
+
+      Grid actual = bench().download(out);
+      for (double& value : actual.values) value = std::ldexp(value, -shift);
+      EXPECT_TRUE(matches(actual, product(in, weight.values), sum_slack(WeightFormat::kMxfp4)))
+          << rows << " rows, scale byte " << largest;
+    }
+  }
+}
+
 TEST_P(LinearOp, GatesOneHalfWithTheOther) {
   for (const WeightSpec spec : kEveryWeightSpec) {
     for (const auto& [rows, outputs, inputs] : {std::tuple{7, 168, 200},

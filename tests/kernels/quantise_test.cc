@@ -70,8 +70,12 @@ TEST_P(Fp8Output, ComesFromANormUnrounded) {
     device().run(AddNorm{bench().upload(sum), epilogue});
     const Grid expected = normed(sum, gain.row(0), {0, width});
     EXPECT_TRUE(is_quantised_from(bench(), epilogue.out.fp8, expected)) << width;
-    // The unfused form quantises these, which is a rounding to bf16 away.
     EXPECT_TRUE(matches(bench().download(epilogue.out), expected, 1e-5)) << width;
+
+    const Epilogue plain{.norm = epilogue.norm, .out = bench().poisoned(5, width)};
+    device().run(AddNorm{bench().upload(sum), plain});
+    EXPECT_EQ(bench().read<Bf16>(epilogue.out), bench().read<Bf16>(plain.out)) << width;
+    EXPECT_TRUE(are_a_rounding_apart(bench(), epilogue.out.fp8, quantise(plain.out))) << width;
   }
 }
 

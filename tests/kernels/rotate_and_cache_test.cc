@@ -35,7 +35,6 @@ class RotateAndCacheOp : public KernelTest {
     };
 
     const Grid latents = Grid::noise(rows, kLayers * width, 1);
-
     const Grid queries = Grid::noise(rows, kHeads * (8 + rope), 3);
     Grid expected_cache(kLayers * kSlots, width, NAN);
     Grid expected_queries(rows, kHeads * width, NAN);
@@ -59,7 +58,6 @@ class RotateAndCacheOp : public KernelTest {
     device().run(RotateAndCache{.rows = {rows, bench().upload(positions).data, bench().upload(slots).data},
                                 .rotation = {bench().upload(turns).data, pairs, kAmplitude, interleaved},
                                 .latents = bench().upload(latents),
-
                                 .cache = {cache.data, kLayers, kSlots, latent, rope},
                                 .heads = kHeads,
                                 .queries = bench().upload(queries),
@@ -80,6 +78,48 @@ TEST_P(RotateAndCacheOp, PairsChannelsHalfARowApart) { check(264, 48, false, {9,
 TEST_P(RotateAndCacheOp, ZeroesTheRestOfAPaddedKey) {
   check(8, 5, true, {3}, {2});
   check(8, 5, false, {3}, {2});
+}
+
+// The batch has a prompt's rows, padding, and two requests' single rows.
+TEST_P(RotateAndCacheOp, GivesTheBitsOfItsStepsTakenInTurn) {
+  constexpr int kRows = 6;
+  constexpr int kWidth = 576;
+  const Rows rows{kRows, bench().upload(std::vector{0, 1, 2, 0, 70'000, 9}).data,
+                  bench().upload(std::vector<int32_t>{3, 4, 5, kNoSlot, 0, 7}).data};
+  const Rows in_order{kRows, rows.positions, bench().upload(std::vector{0, 1, 2, 3, 4, 5}).data};
+  const Matrix<double> turns = bench().upload(Grid::noise(1, 32, 2, 0.1).values);
+  for (const CacheFormat format : {CacheFormat::kBf16, CacheFormat::kFp8}) {
+    const auto empty_cache = [&] {
+      Cache cache{nullptr, 1, kSlots, 512, 64, format};
+      cache.data = bench().arena().array<std::byte>(cache.bytes());
+      return cache;
+    };
+    for (const bool interleaved : {true, false}) {
+      SCOPED_TRACE(testing::Message() << name_of(format) << (interleaved ? ", interleaved" : ", in halves"));
+      const RotateAndCache fused{.rows = rows,
+                                 .rotation = {turns.data, turns.cols, kAmplitude, interleaved},
+                                 .latents = bench().upload(Grid::noise(kRows, kWidth, 1)),
+                                 .cache = empty_cache(),
+                                 .heads = kHeads,
+                                 .queries = bench().upload(Grid::noise(kRows, kHeads * 192, 3)),
+                                 .rotated_queries = bench().poisoned(kRows, kHeads * kWidth)};
+      device().run(fused);
+
+      RotateAndCache rotate_queries = fused;
+      rotate_queries.cache.layers = 0;
+      rotate_queries.rotated_queries = bench().poisoned(kRows, kHeads * kWidth);
+      device().run(rotate_queries);
+      const Matrix<Bf16> keyed = bench().poisoned(kRows, kWidth);
+      device().run(RotateAndCache{in_order, fused.rotation, fused.latents, {keyed.data, 1, kRows, 512, 64}});
+      const RotateAndCache write{.rows = rows, .latents = keyed, .cache = empty_cache()};
+      device().run(write);
+
+      EXPECT_TRUE(bench().read(fused.rotated_queries) == bench().read(rotate_queries.rotated_queries));
+      const Grid written = download_cache(bench(), fused.cache);
+      EXPECT_TRUE(written.values == download_cache(bench(), write.cache).values);
+      EXPECT_NE(written.at(7, kWidth - 1), 0);
+    }
+  }
 }
 
 TEST_P(RotateAndCacheOp, OnlyJoinsAndWritesWithoutARotation) {

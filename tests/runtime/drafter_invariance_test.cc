@@ -74,7 +74,7 @@ void expect_invariance(const char* sizes, DeviceKind device, int ranks) {
   for (int i = 0; i < kBatches.back(); ++i)
     prompts.emplace_back(model, i == 0 ? kLongContext : i == 2 ? 70 : 1 + i % 5, i);
 
-  for (const Formats formats : {Formats{}, kFp8Cache, kAllFp8, kMxfp4Weights}) {
+  for (const Formats formats : {Formats{}, kFp8Cache, kAllFp8, kMxfp4Weights, kSmallest}) {
     SCOPED_TRACE(formats.name());
     DrafterOptions options = formats.applied_to(saved.options(device));
     options.batch_invariant = true;

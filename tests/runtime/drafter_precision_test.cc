@@ -56,7 +56,7 @@ TEST(DrafterPasses, FollowEachRuleOfQuantisationExactly) {
   // Every product's input has a whole run and a part of one.
   constexpr const char* kSizes = R"("num_hidden_layers": 1, "hidden_size": 136, "q_lora_rank": 144, "fc_norm": true,
       "num_attention_heads": 2, "kv_lora_rank": 152, "qk_nope_head_dim": 168, "v_head_dim": 72, "markov_rank": 176)";
-  for (const Formats formats : {kFp8Weights, kMxfp4Weights, kFp8Cache, kAllFp8}) {
+  for (const Formats formats : {kFp8Weights, kMxfp4Weights, kFp8Cache, kAllFp8, kSmallest}) {
     SCOPED_TRACE(formats.name());
     const ShortPasses passes(kSizes, formats, 1);
     const reference::Precision right = formats.precision(1, true);

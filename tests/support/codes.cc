@@ -136,6 +136,25 @@ testing::AssertionResult is_quantised_from(Workbench& bench, const Fp8Rows& rows
   return testing::AssertionSuccess();
 }
 
+testing::AssertionResult are_a_rounding_apart(Workbench& bench, const Fp8Rows& fused, const Fp8Rows& unfused) {
+  if (!std::ranges::equal(bench.read(fused.scales), bench.read(unfused.scales),
+                          [](float a, float b) { return std::abs(a - b) <= std::max(a, b) * 0x1p-8; })) {
+    return testing::AssertionFailure() << "the scales differ";
+  }
+  const std::vector<E4m3> codes = bench.read(fused.codes);
+  const std::vector<E4m3> others = bench.read(unfused.codes);
+  size_t changed = 0;
+  for (size_t i = 0; i < codes.size(); ++i) {
+    const int steps = std::abs(codes[i].bits - others[i].bits);
+    if (steps > 1) return testing::AssertionFailure() << "code " << i << " is " << steps << " steps away";
+    changed += steps;
+  }
+  // Rounding a value and its scale moves it by at most 2^-7 of itself, and a step is at least 2^-4.
+  if (changed > codes.size() / 8)
+    return testing::AssertionFailure() << changed << " codes of " << codes.size() << " differ";
+  return testing::AssertionSuccess();
+}
+
 Cache upload_cache(Workbench& bench, Grid& rows, int latent, CacheFormat format) {
   Cache cache{nullptr, 1, rows.rows, latent, rows.cols - latent, format};
   if (format == CacheFormat::kBf16) {

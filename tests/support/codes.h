@@ -41,6 +41,10 @@ Grid download_fp8(Workbench& bench, const Fp8Rows& rows, int cols);
 /// Whether FP8 rows stand for these values to within half a step of a scale of amax / 448, and are padded with zeros.
 testing::AssertionResult is_quantised_from(Workbench& bench, const Fp8Rows& rows, const Grid& expected);
 
+/// Whether these could be the codes of some values, and of the same values rounded to bf16: the scales are a rounding
+/// apart, at most one code in 8 differs, and then by one step.
+testing::AssertionResult are_a_rounding_apart(Workbench& bench, const Fp8Rows& fused, const Fp8Rows& unfused);
+
 /// Uploads one layer's rows. For FP8, it changes them to what their codes stand for.
 Cache upload_cache(Workbench& bench, Grid& rows, int latent, CacheFormat format);
 Grid download_cache(Workbench& bench, const Cache& cache);

@@ -47,5 +47,6 @@ inline constexpr Formats kFp8Weights{WeightFormat::kFp8};
 inline constexpr Formats kMxfp4Weights{WeightFormat::kMxfp4};
 inline constexpr Formats kFp8Cache{.cache = CacheFormat::kFp8};
 inline constexpr Formats kAllFp8{WeightFormat::kFp8, CacheFormat::kFp8};
+inline constexpr Formats kSmallest{WeightFormat::kMxfp4, CacheFormat::kFp8};
 
 }  // namespace dspark::test

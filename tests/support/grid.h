@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/arena.h"
+#include "runtime/download.h"
 
 namespace dspark::test {
 
@@ -59,11 +60,8 @@ class Workbench {
 
   template <class T>
   std::vector<std::remove_const_t<T>> read(Matrix<T> from) {
-    std::vector<std::remove_const_t<T>> values(static_cast<size_t>(from.rows) * from.cols);
     device_.wait();
-    device_.copy<std::remove_const_t<T>>({values.data(), from.rows, from.cols}, from);
-    device_.wait();
-    return values;
+    return dspark::download(device_, from);
   }
 
   Matrix<Bf16> upload(const Grid& grid);

@@ -6,18 +6,11 @@
 #include <vector>
 
 #include "kernels/mxfp4_word.h"
+#include "runtime/download.h"
 #include "tests/reference/quantisation.h"
 
 namespace dspark::test {
 namespace {
-
-template <class T>
-std::vector<T> download(const T* data, int rows, int cols, Device& device) {
-  std::vector<T> values(static_cast<size_t>(rows) * cols);
-  if (!values.empty()) device.copy(Matrix<T>{values.data(), rows, cols}, {data, rows, cols});
-  device.wait();
-  return values;
-}
 
 int code_at(const uint8_t* row, WeightFormat format, int column) {
   const int place = code_place(format, column);
@@ -45,9 +38,9 @@ double value_of(int code, WeightFormat format, ScaleWord scale, int column) {
 
 HeldWeight::HeldWeight(const Weight& weight, Device& device, Range rows)
     : codes(rows.size(), weight.row_bytes() * 8 / bits_per_code(weight.format)), values(codes) {
-  const auto bytes =
-      download(reinterpret_cast<const uint8_t*>(weight.row(0, rows.begin)), codes.rows(), weight.row_bytes(), device);
-  const auto scales = download(weight.scales, 1, static_cast<int>(weight.scale_words()), device);
+  const auto bytes = download<const uint8_t>(
+      device, {reinterpret_cast<const uint8_t*>(weight.row(0, rows.begin)), codes.rows(), weight.row_bytes()});
+  const auto scales = download<const ScaleWord>(device, {weight.scales, 1, static_cast<int>(weight.scale_words())});
   for (int row = 0; row < codes.rows(); ++row) {
     const auto [group, output] = std::div(rows.begin + row, weight.outputs);
     for (int column = 0; column < codes.columns(); ++column) {
