@@ -5,6 +5,8 @@
 
 #include <optional>
 
+#include "base/error.h"
+#include "base/json.h"
 #include "runtime/reports/figure_text.h"
 #include "runtime/reports/html/page.h"
 #include "runtime/reports/low_acceptance.h"
@@ -33,7 +35,7 @@ ResultJson entry_of(const std::string& name, ResultJson summary, const SweepOpti
   entry["tokens_per_second"] = summary["tokens_per_second"];
 
   std::optional<Projection> projection;
-  if (options.target_step_ms && !entry["round_ms"].is_null()) {
+  if (options.target_step_ms && !entry["round_ms"].is_null() && !entry["acceptance_length"].is_null()) {
     projection =
         project({entry["tokens"], entry["acceptance_length"], entry["round_ms"], entry["mean_batch"]}, options);
   }
@@ -48,7 +50,9 @@ class Sweep {
       : command_(command), experiment_(experiment), job_(job) {
     job.world.agree([&] {
       points_ = sweep_points(experiment);
-      if (job.world.rank() == 0) folder_.emplace(job.output, std::vector<std::string>{kSweepFile});
+      if (job.world.rank() != 0) return;
+      folder_.emplace(job.output, std::vector<std::string>{kSweepFile});
+      if (job.output.resume) refuse_other_commands_sweep();
     });
     for (const SweepPoint& point : points_) at(point, command.check);
   }
@@ -64,6 +68,15 @@ class Sweep {
   }
 
  private:
+  void refuse_other_commands_sweep() const {
+    const std::filesystem::path file = *folder_ / kSweepFile;
+    if (!std::filesystem::exists(file)) return;
+    if (const std::string earlier = JsonValue::read(file)["command"].text(); earlier != command_.name) {
+      refuse("{} is a sweep of `{:.20}`, which this run would destroy; choose another --output", file.string(),
+             earlier);
+    }
+  }
+
   OutputOptions output_of(const SweepPoint& point) const {
     OutputOptions output = job_.output;
     if (!output.folder.empty()) output.folder /= point.name;
@@ -122,6 +135,7 @@ class Sweep {
   // Only on rank 0.
   std::optional<OutputFolder> folder_;
   ResultJson sweep_{{"format_version", kResultFormatVersion},
+                    {"command", command_.name},
                     {"partial", true},
                     {"points", ResultJson::array()},
                     {"low_acceptance_causes", ResultJson::array()},

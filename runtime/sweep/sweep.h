@@ -11,6 +11,7 @@ namespace dspark {
 
 /// A command that measures acceptance. Every rank makes each call.
 struct SweptCommand {
+  const char* name;
   /// Refuses what can be refused without loading a weight. Changes no result.
   std::function<void(const Experiment&, Job&)> check;
   /// Writes the result files. Returns the summary on rank 0, and null elsewhere.

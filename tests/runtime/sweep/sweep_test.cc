@@ -163,6 +163,12 @@ TEST_F(SweepCommand, MeasuresGenerateBesidePlainDecoding) {
   }
   EXPECT_THAT(text_of("report.html"), HasSubstr("<h3>Measured tokens per second"));
   EXPECT_THAT(text_of("tokens-0/report.html"), HasSubstr("<h2>Generate"));
+
+  const std::string before = text_of("sweep.json");
+  Argv resume = argv("replay", {"--set=sweep.tokens=2", "--resume"});
+  std::erase(resume, "--overwrite");
+  EXPECT_THAT(run(resume).err, HasSubstr("is a sweep of `generate`"));
+  EXPECT_EQ(text_of("sweep.json"), before);
 }
 
 TEST_F(SweepCommand, CannotChangeARemoteDraftersFormats) {
