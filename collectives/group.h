@@ -39,9 +39,6 @@ class Group {
   /// Waits for the device's stream. Throws a RunError if a peer did not take part in time.
   virtual void wait() { device_.wait(); }
 
- protected:
-  Device& device() const { return device_; }
-
  private:
   Device& device_;
 };

@@ -14,8 +14,8 @@
 
 namespace dspark {
 
-/// What a model is made of. Each operation is a plain value, defined in the header of its name, with a form of the
-/// same name in cpu/ and in cuda/. They take effect in the order of the calls, possibly after the calls return.
+/// What a model is made of. Each operation is a plain value, with one form in cpu/ and one in cuda/. They take effect
+/// in the order of the calls, possibly after the calls return.
 class Operations {
  public:
   Operations() = default;

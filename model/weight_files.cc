@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "kernels/random.h"
+#include "base/stable_hash.h"
 
 namespace dspark {
 namespace {
@@ -67,16 +67,15 @@ std::unique_ptr<StoredMatrix> WeightFiles::open(const TensorName& tensor, const 
 
 uint64_t WeightFiles::fingerprint() const {
   constexpr size_t kSampledBytes = 512;
-  uint64_t hash = 0;
+  StableHash hash;
   for (const std::string& name : read_by_all_) {
     for (const StoredTensor* stored : found_.at(name)->tensors()) {
       const size_t count = std::min(kSampledBytes, stored->bytes.size());
-      for (const auto sample : {stored->bytes.first(count), stored->bytes.last(count)}) {
-        for (const std::byte byte : sample) hash = random_bits(hash, std::to_integer<uint64_t>(byte));
-      }
+      hash.add(stored->bytes.first(count));
+      hash.add(stored->bytes.last(count));
     }
   }
-  return hash;
+  return hash.value();
 }
 
 }  // namespace dspark

@@ -168,6 +168,6 @@ Matrix<const float> Weights::floats(std::string_view name, int layer) const { re
 
 Weight Weights::linear(std::string_view name, int layer) const { return find(name, layer).weight; }
 
-const float* Weights::error_norms(std::string_view name, int layer) const { return find(name, layer).error_norms; }
+const float* Weights::error_norms(std::string_view name) const { return find(name, kNoLayer).error_norms; }
 
 }  // namespace dspark

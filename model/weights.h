@@ -29,7 +29,7 @@ class Weights {
   /// Without data if the table has no such entry.
   Weight linear(std::string_view name, int layer = kNoLayer) const;
   /// For each row of a kInt8 copy, what `encode_int8` returned. Null if the table has no such entry.
-  const float* error_norms(std::string_view name, int layer = kNoLayer) const;
+  const float* error_norms(std::string_view name) const;
 
  private:
   struct Held {

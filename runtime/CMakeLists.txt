@@ -56,7 +56,6 @@ dspark_layer(runtime
   replay/results.cc
   replay/resume.cc
   replay/round_cursor.cc
-  replay/round_line.cc
   replay/summary_text.cc
   replay/tally.cc
   replay/workload.cc
@@ -69,9 +68,12 @@ dspark_layer(runtime
   reports/html/page.cc
   reports/html/run_section.cc
   reports/html/sweep_section.cc
+  reports/latency_histogram.cc
   reports/low_acceptance.cc
   reports/output_folder.cc
   reports/result_json.cc
+  reports/round_line.cc
+  reports/run_summary.cc
   reports/sweep_table.cc
   reports/text_table.cc
   reports/top_logits.cc

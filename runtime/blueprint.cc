@@ -47,6 +47,8 @@ int DrafterOptions::cache_pages() const {
       ceil_div(std::clamp<int64_t>(cache_tokens.value_or(wanted_cache_tokens), 1, kMaxCacheTokens), kPageSize));
 }
 
+int64_t DrafterOptions::tokens_in_cache_pages() const { return int64_t{cache_pages()} * kPageSize; }
+
 int64_t cache_footprint(int context, const DrafterOptions& options, const DrafterConfig& config) {
   return round_up(int64_t{context} + options.block_rows(config), kPageSize);
 }

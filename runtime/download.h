@@ -1,5 +1,6 @@
 #pragma once
 
+#include <type_traits>
 #include <vector>
 
 #include "kernels/device.h"
@@ -8,9 +9,10 @@ namespace dspark {
 
 /// A dense copy on the host, which it waits for.
 template <class T>
-std::vector<T> download(Device& device, Matrix<T> matrix) {
-  std::vector<T> values(static_cast<size_t>(matrix.rows) * matrix.cols);
-  if (!values.empty()) device.copy<T>({values.data(), matrix.rows, matrix.cols}, matrix);
+std::vector<std::remove_const_t<T>> download(Device& device, Matrix<T> matrix) {
+  using Value = std::remove_const_t<T>;
+  std::vector<Value> values(static_cast<size_t>(matrix.rows) * matrix.cols);
+  if (!values.empty()) device.copy<Value>({values.data(), matrix.rows, matrix.cols}, matrix);
   device.wait();
   return values;
 }

@@ -84,6 +84,7 @@ struct DrafterOptions {
   bool needs_logits() const { return inspect || probabilities; }
   /// What is asked for, whether or not memory allows it.
   int cache_pages() const;
+  int64_t tokens_in_cache_pages() const;
   TapKind tap_kind(const DrafterConfig& config) const {
     return taps.value_or(config.tap_kind.value_or(TapKind::kPrefix));
   }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "collectives/topology.h"
 #include "runtime/experiment.h"
 
 namespace dspark {
@@ -80,7 +81,7 @@ void for_each_key(MaybeConstExperiment& e, const Visit& visit) {
   visit("bench.repeats", e.bench.repeats, Limits{1, 1e6});
   visit("bench.prefill_tokens", e.bench.prefill_tokens, Limits{0, kMaxLength});
   visit("bench.collective_rows", e.bench.collective_rows, Limits{1, kMaxRows});
-  visit("bench.stream_ranks", e.bench.stream_ranks, Limits{1, 8});
+  visit("bench.stream_ranks", e.bench.stream_ranks, Limits{1, kMaxPeers});
 
   visit("serve.listen", e.serve.listen);
   visit("serve.secret_file", e.serve.secret_file);

@@ -12,8 +12,8 @@
 
 namespace dspark::cuda {
 
-/// One stream of one GPU. operations.cc chooses the kernels of a drafter's operations; each of the target's has one
-/// form, beside its kernel.
+/// One stream of one GPU. operations.cc chooses the kernels of a drafter's operations and runs Overlap; the target's
+/// other operations are beside their kernels.
 class CudaDevice final : public Device {
  public:
   /// Processes that take turns on a GPU each have it to themselves; streams that run at once do not.

@@ -20,8 +20,8 @@ struct Grid {
 };
 
 // Kernels overlap their predecessors. Until `wait_for_predecessor`, a kernel may read only weights and the round's
-// plan, apart from its chain of candidates: their writers never let a successor start early. Every kernel calls it, so
-// that the end of one implies the end of all before it.
+// plan, apart from its chain of candidates: their writers never let a successor start early. Every kernel started by
+// `launch` calls it, so that the end of one implies the end of all before it.
 
 __device__ inline void wait_for_predecessor() {
 #if __CUDA_ARCH__ >= 900
@@ -42,7 +42,7 @@ __device__ inline void begin_short_kernel() {
   wait_for_predecessor();
 }
 
-/// The one way to launch, inside or outside a graph.
+/// Launches a kernel that may overlap its predecessor, inside or outside a graph.
 template <class... Params, class... Args>
 void launch(const Stream& stream, void (*kernel)(Params...), const Grid& grid, const Args&... args) {
   constexpr int kUnaskedSharedBytes = 48 << 10;

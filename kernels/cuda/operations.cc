@@ -1,4 +1,4 @@
-// Which kernel runs each operation. The choice depends only on the shape and the GPU model.
+// Which kernel runs each operation. The choice depends only on the shape, the GPU model and the stream's settings.
 
 #include <algorithm>
 

@@ -49,11 +49,11 @@ void add_kda_gates(const LayerTable& layer, const KdaConfig& kda, const KdaShape
   }
   gates.slices.push_back({layer.weight("self_attn.b_proj"), part(kda.heads, shape.heads), hidden});
 
-  layer.add("f_b_proj", {{layer.weight("self_attn.f_b_proj"), channels, rank}}).lookup = !shape.low_rank_forget;
+  layer.add("f_b_proj", {{layer.weight("self_attn.f_b_proj"), channels, rank}});
   if (shape.low_rank_forget) {
     gates.slices.push_back({layer.weight("self_attn.f_a_proj"), rank, hidden});
   } else {
-    layer.add("f_a_proj", {{layer.weight("self_attn.f_a_proj"), rank, hidden, true}}).lookup = true;
+    layer.add("f_a_proj", {{layer.weight("self_attn.f_a_proj"), rank, hidden, true}});
     gates.composed = {.rows = shape.forget.size(), .left = "f_b_proj", .right = "f_a_proj"};
   }
   layer.table.push_back(gates);
@@ -157,8 +157,7 @@ WeightTable target_weights(const TargetConfig& config, const TargetShape& shape)
   const Axis hidden = whole(config.hidden);
   const Axis tokens = part(config.vocabulary, shape.vocabulary);
   WeightTable table;
-  table.push_back(
-      {.name = "embed_tokens", .slices = {{{model + "embed_tokens.weight"}, tokens, hidden}}, .lookup = true});
+  table.push_back({.name = "embed_tokens", .slices = {{{model + "embed_tokens.weight"}, tokens, hidden}}});
   for (int layer = 0; layer < config.depth(); ++layer) {
     add_layer({table, layer, fmt::format("{}layers.{}.", model, layer), config.hidden}, config, shape);
   }

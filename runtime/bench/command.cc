@@ -114,7 +114,7 @@ void size_cache_for_sweep(DrafterOptions& options) {
     refuse("the sweep needs {} cache tokens, but the limit is {}; lower {}", needed, kMaxCacheTokens, kSweepKeys);
   }
   options.cache_tokens = options.cache_tokens.value_or(needed);
-  const int64_t held = int64_t{options.cache_pages()} * kPageSize;
+  const int64_t held = options.tokens_in_cache_pages();
   if (held < needed) {
     refuse("the sweep needs {} cache tokens, but runtime.cache_tokens is {}; raise it, or lower {}", needed,
            *options.cache_tokens, kSweepKeys);

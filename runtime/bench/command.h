@@ -5,8 +5,6 @@
 
 namespace dspark {
 
-inline constexpr const char* kBenchFile = "bench.json";
-
 /// `dspark bench`, on every rank.
 void run_bench(const Experiment& experiment, bool profile, Job& job);
 

@@ -45,6 +45,7 @@ class FusionTrials {
         });
   }
 
+  /// The gate makes the codes. The plain form can apply it inside the product instead, so the products may differ.
   FusionTimes gate() {
     const int outputs = padded(shape_.mlp);
     const Activation<Bf16> out = both_forms(outputs);

@@ -54,7 +54,7 @@ class GenerateCommand {
         throw;
       }
     });
-    return leads() ? results_->complete(figures) : ResultJson();
+    return leads() ? results_->complete(std::move(figures)) : ResultJson();
   }
 
  private:
@@ -128,7 +128,7 @@ void run_generate(const Experiment& experiment, Job& job) {
   });
   const bool prints_completions = !experiment.sweep.wanted();
   run_once_or_sweep(
-      {[](const Experiment& point, Job& part) { const GenerateCommand checked(point, part); },
+      {"generate", [](const Experiment& point, Job& part) { const GenerateCommand checked(point, part); },
        [&](const Experiment& point, Job& part) { return GenerateCommand(point, part).run(prints_completions); },
        generation_text},
       experiment, job);

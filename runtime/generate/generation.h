@@ -6,7 +6,7 @@
 
 #include "dspark/drafter.h"
 #include "runtime/generate/prompts.h"
-#include "runtime/replay/tally.h"
+#include "runtime/reports/latency_histogram.h"
 #include "runtime/reports/top_logits.h"
 #include "runtime/target/target.h"
 

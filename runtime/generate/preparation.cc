@@ -97,7 +97,7 @@ DrafterOptions Preparation::drafter_options(std::span<const Prompt> prompts) con
   }
   options.prefill_rows = static_cast<int>(std::min<int64_t>(options.prefill_rows, rows));
   options.least_cache_tokens = footprint(longest.front());
-  if (options.cache_tokens && int64_t{options.cache_pages()} * kPageSize < options.least_cache_tokens) {
+  if (options.cache_tokens && options.tokens_in_cache_pages() < options.least_cache_tokens) {
     refuse(
         "prompt {}: with its new tokens and drafts it needs {} cache tokens, but runtime.cache_tokens is {}; raise it",
         longest.front().get().id, options.least_cache_tokens, *options.cache_tokens);

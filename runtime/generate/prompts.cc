@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/json_events.h"
 #include "base/json_lines.h"
 #include "collectives/sharing.h"
 #include "runtime/captures/label.h"
@@ -12,8 +13,6 @@
 namespace dspark {
 namespace {
 
-/// Room for a million tokens.
-constexpr size_t kMaxLineBytes = size_t{16} << 20;
 /// Every rank holds all the prompts.
 constexpr size_t kMaxPrompts = size_t{1} << 20;
 constexpr size_t kMaxTotalTokens = size_t{1} << 27;
@@ -56,11 +55,11 @@ std::vector<Prompt> read_prompts(const GenerateOptions& options, const TargetCon
   std::vector<Prompt> prompts;
   std::set<std::string> ids;
   size_t total = 0;
-  JsonLines lines(options.prompts, kMaxLineBytes);
+  JsonLines lines(options.prompts, kJsonTreeLimits.bytes);
   while (const std::optional<JsonValue> line = lines.next()) {
-    if (!(*line)["id"].present() || !(*line)["token_ids"].or_else((*line)["text"]).present()) {
-      refuse_misspelt_keys(*line, {"id", "token_ids", "text"});
-    }
+    refuse_misspelt_keys(*line, {"id", "token_ids"});
+    // Beside token_ids the text is not read, so a key such as "next" is the user's own.
+    if (!(*line)["token_ids"].present()) refuse_misspelt_keys(*line, {"text"});
     const Prompt& prompt =
         prompts.emplace_back(Prompt{read_id((*line)["id"], options.captures),
                                     read_tokens(*line, lines.origin(), config), !(*line)["token_ids"].present()});

@@ -5,8 +5,7 @@
 #include <utility>
 
 #include "runtime/generate/speculation.h"
-#include "runtime/replay/round_line.h"
-#include "runtime/reports/html/page.h"
+#include "runtime/reports/round_line.h"
 
 namespace dspark {
 namespace {
@@ -38,16 +37,13 @@ GenerateResults::GenerateResults(const OutputFolder& folder, LastWill& last_will
       last_will_(last_will),
       draft_tokens_(target.setup.drafts),
       confidence_threshold_(options.confidence_threshold),
-      facts_(std::move(facts)) {
+      summary_(folder, std::bind_front(&GenerateResults::figures, this), std::move(facts)) {
   if (!folder_.wanted()) return;
-  discard_report(folder_.path());
-  // In this order, no summary ever lies beside another run's results.
-  std::filesystem::remove(folder_ / kSummaryFile);
-  for (const char* file : {kOutputsFile, kRoundsFile}) write_whole_file(folder_ / file, "");
+  summary_.start_anew({kOutputsFile, kRoundsFile});
   files_ = std::make_unique<Files>(folder_);
   if (options.captures)
     files_->captures.emplace(folder_ / kCapturesFolder, target.setup.taps.layers, target.config.hidden);
-  folder_.write(kSummaryFile, summary(/*partial=*/true));
+  summary_.save_partial();
   last_will_.set([this](const std::string& reason) { stop(reason); });
 }
 
@@ -77,33 +73,24 @@ void GenerateResults::add(const Prompt& prompt, const Completion& completion) {
   acceptance_.add_request(rounds);
 }
 
-ResultJson GenerateResults::complete(const ResultJson& final_facts) {
+ResultJson GenerateResults::complete(ResultJson final_figures) {
   const std::scoped_lock lock(mutex_);
-  ResultJson facts = final_facts;
-  facts.update(facts_);
-  facts_ = facts;
-  ResultJson last = summary(/*partial=*/false);
-  if (std::exchange(files_, nullptr)) folder_.write(kSummaryFile, last);
-  return last;
+  files_.reset();
+  final_figures_ = std::move(final_figures);
+  return summary_.complete();
 }
 
 void GenerateResults::stop(const std::string& reason) noexcept {
   const std::scoped_lock lock(mutex_);
-  // Closing the files comes first, because on a full disk it frees the room for the summary.
-  if (!std::exchange(files_, nullptr)) return;
-  try {
-    facts_["stopped_by"] = reason;
-    folder_.write(kSummaryFile, summary(/*partial=*/true));
-  } catch (const std::exception& error) {
-    spdlog::warn("{}", error.what());
-  }
+  if (!files_) return;
+  files_.reset();
+  summary_.stop(reason);
   spdlog::info("{} holds {} finished requests", (folder_ / kOutputsFile).string(), acceptance_.total.requests);
 }
 
-ResultJson GenerateResults::summary(bool partial) const {
-  ResultJson json{{"format_version", kResultFormatVersion}, {"partial", partial}};
-  json.update(to_json(acceptance_, draft_tokens_));
-  json.update(facts_);
+ResultJson GenerateResults::figures() const {
+  ResultJson json = to_json(acceptance_, draft_tokens_);
+  json.update(final_figures_);
   return json;
 }
 

@@ -9,7 +9,9 @@
 #include "runtime/captures/capture_writer.h"
 #include "runtime/generate/generation.h"
 #include "runtime/job.h"
+#include "runtime/reports/acceptance.h"
 #include "runtime/reports/output_folder.h"
+#include "runtime/reports/run_summary.h"
 
 namespace dspark {
 
@@ -31,8 +33,8 @@ class GenerateResults {
 
   void add(const Prompt& prompt, const Completion& completion);
 
-  /// Writes and returns the last summary. `final_facts` are added to it.
-  ResultJson complete(const ResultJson& final_facts);
+  /// Writes and returns the last summary. `final_figures` are the keys that only a whole run has.
+  ResultJson complete(ResultJson final_figures);
   /// Brings the partial summary up to date, if the disk allows. No file changes afterwards. Any thread may call it.
   void stop(const std::string& reason) noexcept;
 
@@ -45,16 +47,17 @@ class GenerateResults {
     std::optional<CaptureWriter> captures;
   };
 
-  ResultJson summary(bool partial) const;
+  ResultJson figures() const;
 
   const OutputFolder& folder_;
   LastWill& last_will_;
   int draft_tokens_;
   float confidence_threshold_;
-  ResultJson facts_;
 
   std::mutex mutex_;
   RoundTally acceptance_;
+  ResultJson final_figures_ = ResultJson::object();
+  RunSummary summary_;
   /// Set for as long as results are being saved.
   std::unique_ptr<Files> files_;
 };

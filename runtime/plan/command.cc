@@ -69,23 +69,20 @@ std::string to_text(const std::vector<RankPlan>& plans) {
 }
 
 ResultJson to_json(const RankPlan& plan) {
-  return {{"heads", to_json(plan.shape.heads)},
-          {"mlp", to_json(plan.shape.mlp)},
-          {"vocabulary", to_json(plan.shape.vocabulary)},
-          {"tap_columns", to_json(plan.shape.tap_columns)},
-          {"weights_bytes", plan.memory.weights},
-          {"cache_bytes", plan.memory.cache},
-          {"workspace_bytes", plan.memory.workspace},
-          {"cuda_bytes", plan.overhead},
-          {"total_bytes", plan.total()},
-          {"round_bytes", plan.round_bytes}};
+  ResultJson json{{"heads", to_json(plan.shape.heads)},
+                  {"mlp", to_json(plan.shape.mlp)},
+                  {"vocabulary", to_json(plan.shape.vocabulary)},
+                  {"tap_columns", to_json(plan.shape.tap_columns)}};
+  json.update(planned_bytes(plan.memory));
+  json.update({{"cuda_bytes", plan.overhead}, {"total_bytes", plan.total()}, {"round_bytes", plan.round_bytes}});
+  return json;
 }
 
 void plan_drafter(const Experiment& experiment, int ranks, ResultJson& json) {
   const DrafterConfig config = read_drafter_config(experiment.drafter.path);
   const bool replays = !experiment.replay.captures.empty();
   const DrafterOptions options = replays ? replay_options(experiment, config) : bench_options(experiment, config);
-  const int64_t cache_tokens = int64_t{options.cache_pages()} * kPageSize;
+  const int64_t cache_tokens = options.tokens_in_cache_pages();
 
   std::vector<RankPlan> plans;
   json["one_rank_of"] = options.one_rank_of;

@@ -11,16 +11,12 @@
 namespace dspark {
 namespace {
 
-ResultJson bytes_json(const MemoryUse& use) {
-  return {{"weights_bytes", use.weights}, {"cache_bytes", use.cache}, {"workspace_bytes", use.workspace}};
-}
-
 ResultJson to_json(const TargetShape& shape, const MemoryUse& use) {
   ResultJson json{{"kda_heads", to_json(shape.kda.heads)},
                   {"mla_heads", to_json(shape.mla_heads)},
                   {"experts", to_json(shape.experts)},
                   {"vocabulary", to_json(shape.vocabulary)}};
-  json.update(bytes_json(use));
+  json.update(planned_bytes(use));
   return json;
 }
 
@@ -31,7 +27,7 @@ void plan_generation(const Experiment& experiment, int ranks, ResultJson& json) 
   const TargetSetup setup =
       prepared.target_setup(read_prompts(experiment.generate, prepared.target, prepared.max_positions()));
   const DrafterOptions& options = setup.runtime;
-  const int64_t cache_tokens = int64_t{options.cache_pages()} * kPageSize;
+  const int64_t cache_tokens = options.tokens_in_cache_pages();
   json["cache_tokens"] = cache_tokens;
 
   TextTable table(
@@ -54,7 +50,7 @@ void plan_generation(const Experiment& experiment, int ranks, ResultJson& json) 
                format_bytes(use.weights), format_bytes(use.cache), format_bytes(use.workspace),
                format_bytes(drafter_use.total()), format_bytes(overhead), format_bytes(total)});
     json["shards"].push_back({{"target", to_json(target.shape, use)},
-                              {"drafter", bytes_json(drafter_use)},
+                              {"drafter", planned_bytes(drafter_use)},
                               {"cuda_bytes", overhead},
                               {"total_bytes", total}});
   }

@@ -75,7 +75,7 @@ ResultJson run(const Experiment& experiment, Job& job) {
 }  // namespace
 
 void run_replay(const Experiment& experiment, Job& job) {
-  run_once_or_sweep({check, run, summary_text}, experiment, job);
+  run_once_or_sweep({"replay", check, run, summary_text}, experiment, job);
 }
 
 }  // namespace dspark

@@ -10,7 +10,7 @@
 #include "base/progress.h"
 #include "runtime/non_finite_logits.h"
 #include "runtime/replay/round_cursor.h"
-#include "runtime/replay/round_line.h"
+#include "runtime/reports/round_line.h"
 #include "runtime/request_seed.h"
 
 namespace dspark {

@@ -8,7 +8,9 @@
 
 #include "runtime/job.h"
 #include "runtime/replay/tally.h"
+#include "runtime/reports/latency_histogram.h"
 #include "runtime/reports/output_folder.h"
+#include "runtime/reports/run_summary.h"
 #include "runtime/reports/whole_file.h"
 
 namespace dspark {
@@ -35,16 +37,16 @@ class ReplayResults {
   void stop(const std::string& reason) noexcept;
 
  private:
-  ResultJson summary(bool partial) const;
+  ResultJson figures() const;
 
   const OutputFolder& folder_;
   LastWill& last_will_;
   int draft_tokens_;
-  ResultJson facts_;
 
   std::mutex mutex_;
   Tally tally_;
   LatencyHistogram latency_;
+  RunSummary summary_;
   /// Set for as long as results are being saved.
   std::optional<GrowingFile> rounds_file_;
   Stopwatch since_summary_;

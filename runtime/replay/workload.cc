@@ -57,7 +57,7 @@ Workload survey(CaptureSet& captures, const std::vector<bool>& finished, const E
   work.bad.check_some_remain(captures.size());
 
   const int64_t least = cache_footprint(work.longest_context, options, config);
-  if (options.cache_tokens && !longest_contexts.empty() && least > int64_t{options.cache_pages()} * kPageSize) {
+  if (options.cache_tokens && !longest_contexts.empty() && least > options.tokens_in_cache_pages()) {
     refuse("{}: a context of {} tokens and its block need {} cache tokens, but runtime.cache_tokens is {}; raise it",
            work.longest_source, work.longest_context, least, *options.cache_tokens);
   }

@@ -14,6 +14,7 @@ namespace dspark {
 inline constexpr const char* kSummaryFile = "summary.json";
 inline constexpr const char* kRoundsFile = "rounds.jsonl";
 inline constexpr const char* kOutputsFile = "outputs.jsonl";
+inline constexpr const char* kBenchFile = "bench.json";
 inline constexpr const char* kSweepFile = "sweep.json";
 
 /// A command's claim on its files in `--output`. Other commands' files may share the folder.

@@ -21,11 +21,14 @@ ResultJson to_json(const Platform& platform) {
           {"warnings", platform.warnings}};
 }
 
+ResultJson planned_bytes(const MemoryUse& memory) {
+  return {{"weights_bytes", memory.weights}, {"cache_bytes", memory.cache}, {"workspace_bytes", memory.workspace}};
+}
+
 ResultJson to_json(const MemoryUse& memory) {
-  return {{"weights_bytes", memory.weights},
-          {"cache_bytes", memory.cache},
-          {"workspace_bytes", memory.workspace},
-          {"measured_bytes", memory.measured}};
+  ResultJson json = planned_bytes(memory);
+  json["measured_bytes"] = memory.measured;
+  return json;
 }
 
 ResultJson to_json(Range range) { return ResultJson::array({range.begin, range.end}); }

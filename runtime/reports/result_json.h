@@ -21,6 +21,8 @@ inline constexpr int kResultFormatVersion = 1;
 /// that all result files share.
 ResultJson to_json(const Platform& platform);
 ResultJson to_json(const MemoryUse& memory);
+/// The same without `measured_bytes`, which only a run has.
+ResultJson planned_bytes(const MemoryUse& memory);
 /// [begin, end]
 ResultJson to_json(Range range);
 

@@ -29,6 +29,7 @@ target_sources(dspark_tests PRIVATE
   replay/replay_test.cc
   replay/resume_test.cc
   reports/acceptance_test.cc
+  reports/latency_histogram_test.cc
   reports/page_test.cc
   reports/reports_test.cc
   sweep/sweep_test.cc

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <gtest/gtest.h>
-
 #include <map>
 #include <string>
 #include <string_view>
@@ -26,14 +24,6 @@ struct TinyTarget {
 
   std::string config;
   std::map<std::string, Weight> tensors;
-};
-
-/// As OnEachDevice, for tests of a target that has experts.
-class OnEachDeviceWithExperts : public testing::TestWithParam<DeviceKind> {
- protected:
-  void SetUp() override {
-    if (GetParam() == DeviceKind::kCuda) need_gpu();
-  }
 };
 
 class SavedTarget {

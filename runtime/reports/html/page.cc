@@ -48,8 +48,7 @@ void write_report(const OutputOptions& output) {
     return;
   }
   const Html sections = section_of(folder / kSweepFile, sweep_section) +
-                        section_of(folder / kSummaryFile, run_section) +
-                        section_of(folder / "bench.json", bench_section);
+                        section_of(folder / kSummaryFile, run_section) + section_of(folder / kBenchFile, bench_section);
   write_whole_file(page, fmt::format("{}{}<style>{}</style></head>\n<body><h1>dspark report</h1>\n{}</body></html>\n",
                                      kHead, kMetadata, kStyleSheet, sections.source()));
 }

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/mapped_file.h"
 #include "tests/support/config_text.h"
@@ -82,6 +83,22 @@ TEST_F(GenerateCommand, EqualsPlainDecodingAndItsCapturesReplayToTheSameRounds) 
   EXPECT_GE(replayed.size(), std::max<size_t>(live.size() - 4 * 7, 4));
 }
 
+TEST_F(GenerateCommand, ThatIsInterruptedLeavesWholeRequestsAndTheirSummary) {
+  std::string lines;
+  for (int id = 0; id < 10'000; ++id) lines += fmt::format("{{\"id\": {}, \"token_ids\": [1, 2]}}\n", id);
+  Process job(argv("generate", {prompts(lines), "--set=runtime.max_batch=1", "--set=generate.max_new_tokens=4"}));
+  const std::filesystem::path outputs = folder / "generate/outputs.jsonl";
+  ASSERT_TRUE(eventually([&] { return exists(outputs) && !is_empty(outputs); })) << job.err();
+  job.signal(SIGTERM);
+  EXPECT_EQ(job.wait().status, 1);
+
+  const json figures = summary();
+  EXPECT_EQ(figures["partial"], true);
+  EXPECT_THAT(figures["stopped_by"].get<std::string>(), HasSubstr("SIGTERM"));
+  EXPECT_EQ(figures["requests"], read_json_lines(outputs).size());
+  EXPECT_EQ(figures["rounds"], read_json_lines(folder / "generate/rounds.jsonl").size());
+}
+
 TEST_F(GenerateCommand, SamplesTheSameTextFromTheSameSeedInAnyBatch) {
   const auto sample = [&](const Argv& flags) {
     succeed(Argv{"--set=runtime.batch_invariant=true", "--set=sampling.temperature=0.7", "--set=sampling.top_p=0.9",
@@ -124,6 +141,7 @@ TEST_F(GenerateCommand, ReplacesItsOwnCapturesAndNoOthers) {
 TEST_F(GenerateCommand, RefusesABadPromptByItsLine) {
   for (const auto& [line, reason] : std::vector<std::pair<std::string, std::string>>{
            {R"({"id": "b", "tokens_id": [1]})", "did you mean token_ids?"},
+           {R"({"id": "b", "text": "x", "token_id": [1]})", "did you mean token_ids?"},
            {R"({"id": "b", "token_ids": []})", "the prompt is empty"},
            {R"({"id": "b", "token_ids": [3, 512]})",
             "token 512 at position 1 is outside the target's vocabulary of 512"},

@@ -13,7 +13,7 @@ namespace dspark::test {
 namespace {
 
 /// Under batch invariance, with real routing, and with more prompts than fit in a batch or a chunk.
-class Generating : public OnEachDeviceWithExperts {
+class Generating : public OnEachDevice {
  protected:
   void start(std::string_view changes = "") {
     const SavedTarget saved{

@@ -50,7 +50,7 @@ Logits logits_of(Target& target, int piece = 70) {
   return logits;
 }
 
-class TargetTest : public OnEachDeviceWithExperts {
+class TargetTest : public OnEachDevice {
  protected:
   using Adjust = std::function<void(TargetSetup&)>;
 

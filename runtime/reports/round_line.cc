@@ -1,4 +1,4 @@
-#include "runtime/replay/round_line.h"
+#include "runtime/reports/round_line.h"
 
 #include <nlohmann/json.hpp>
 
