@@ -59,5 +59,25 @@ TEST(Package, BuildsTheExampleOutsideTheCheckoutAndReproducesMlaSmall) {
   EXPECT_THAT(refused.err, testing::HasSubstr("target.path"));
 }
 
+/// A page's first C++ block as a source file: its includes, then its statements in a function that has what they name.
+std::string example_in(const char* page) {
+  std::ifstream text(source_dir() / "docs" / page);
+  std::string includes = "#include <array>\n";
+  std::string statements;
+  std::string line;
+  while (std::getline(text, line) && line != "```cpp") continue;
+  while (std::getline(text, line) && line != "```") (line.starts_with('#') ? includes : statements) += line + '\n';
+  EXPECT_FALSE(statements.empty()) << page;
+  return includes + "void example(const void* taps, int rows, void* stream, int anchor) {\n" + statements + "}\n";
+}
+
+TEST(Package, HeadersCompileTheManualsExamples) {
+  const ScratchFolder folder;
+  for (const char* page : {"embedding.md", "serving.md"}) {
+    output_of({DSPARK_CXX, "-std=c++20", "-fsyntax-only", "-I", source_dir() / "include",
+               folder.write("example.cc", example_in(page))});
+  }
+}
+
 }  // namespace
 }  // namespace dspark::test
