@@ -172,4 +172,4 @@ def main(shapes: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["1,1024,1", "1,32768,1", "8,8192,1", "64,1024,1", "1,1024,8", "8,8192,8"])
+    main(sys.argv[1:] or ["1,1024,1"])

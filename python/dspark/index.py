@@ -9,29 +9,66 @@ import sys
 from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-import pyarrow as pa
 from safetensors import SafetensorError, safe_open
 
+
+class Tokens(NamedTuple):
+    stored: list[int]
+    unpadded: list[int]
+
+
+Item = TypeVar("Item")
 Line = dict[str, Any]
-Describe = Callable[[str, list[int]], Line]
+Describe = Callable[[str, Tokens], Line]
 """From a capture's name and tokens to its line, but for the id. Raises a ValueError for one that it does not know."""
 
 
-def tokens_of(path: Path) -> list[int] | None:
+def tokens_of(path: Path) -> Tokens | None:
     """None for a file of other tensors, which `replay` passes over too."""
     with safe_open(path, framework="numpy") as file:
-        if {"hidden_states", "token_ids"}.isdisjoint(file.keys()):
+        names = file.keys()
+        if {"hidden_states", "token_ids"}.isdisjoint(names):
             return None
         tokens = file.get_tensor("token_ids")
+        mask = file.get_tensor("attention_mask") if "attention_mask" in names else None
     if tokens.ndim != 1:
         raise ValueError(f"token_ids has shape {list(tokens.shape)}, but must be [tokens]")
-    return list(tokens.tolist())
+    if mask is not None and mask.shape != tokens.shape:
+        raise ValueError(f"attention_mask has shape {list(mask.shape)}, but token_ids {list(tokens.shape)}")
+    return Tokens(tokens.tolist(), (tokens if mask is None else tokens[mask != 0]).tolist())
 
 
-def read_dataset(folder: Path) -> pa.Table:
+def without_repeats(members: list[tuple[str, Any]]) -> Line:
+    line: Line = {}
+    for key, value in members:
+        if key in line:
+            raise ValueError(f"the key {key!r} is repeated")
+        line[key] = value
+    return line
+
+
+def json_lines(path: Path, read: Callable[[Any], Item]) -> Iterator[Item]:
+    """What `read` makes of each line's value. Any ValueError gets the file and the line."""
+    with path.open("rb") as file:
+        for number, line in enumerate(file, start=1):
+            try:
+                # Files that were joined have a byte-order mark each.
+                if text := line.decode("utf-8-sig").rstrip():
+                    yield read(json.loads(text, object_pairs_hook=without_repeats))
+            except json.JSONDecodeError as error:
+                raise ValueError(f"{path}:{number}: {error.msg} at column {error.colno}") from None
+            except RecursionError:
+                raise ValueError(f"{path}:{number}: it is nested too deeply") from None
+            except ValueError as error:
+                raise ValueError(f"{path}:{number}: {error}") from None
+
+
+def read_dataset(folder: Path) -> Any:
     """What `datasets` saved. That library would need PyTorch to open speculators' dataset, and Arrow only maps it."""
+    import pyarrow as pa  # Nothing else here needs it, nor does dspark-capture.
+
     try:
         files = json.loads((folder / "state.json").read_text(encoding="utf-8-sig"))["_data_files"]
         tables = [pa.ipc.open_stream(pa.memory_map(str(folder / file["filename"]))).read_all() for file in files]
@@ -44,24 +81,20 @@ def by_dataset(folder: Path) -> Describe:
     """speculators names a capture after its row. The tokens are compared, since another dataset has such rows too."""
     rows = read_dataset(folder)
 
-    def describe(name: str, tokens: list[int]) -> Line:
+    def describe(name: str, tokens: Tokens) -> Line:
         number = re.fullmatch(r"hs_([0-9]+)", name)
         if not number or int(number[1]) >= len(rows):
             raise ValueError(f"its name is not hs_N for one of the {len(rows)} rows of {folder}")
         (row,) = rows.slice(int(number[1]), 1).to_pylist()
-        if row["input_ids"] != tokens:
+        if row["input_ids"] not in (tokens.stored, tokens.unpadded):
             raise ValueError(f"its tokens are not those of row {number[1]} of {folder}; is that another dataset?")
         return {"loss_mask": [int(value) for value in row["loss_mask"]]}
 
     return describe
 
 
-def read_prompt(text: str) -> tuple[tuple[int, ...], Line]:
+def read_prompt(prompt: Any) -> tuple[tuple[int, ...], Line]:
     """A prompt's tokens, and the line of a capture that continues them."""
-    try:
-        prompt = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"{error.msg} at column {error.colno}") from None
     try:
         tokens = [float(token) for token in prompt["token_ids"]] if isinstance(prompt["token_ids"], list) else []
     except (KeyError, TypeError, ValueError, OverflowError):
@@ -79,28 +112,18 @@ def read_prompt(text: str) -> tuple[tuple[int, ...], Line]:
     return tuple(map(int, tokens)), line
 
 
-def read_prompts(path: Path) -> Iterator[tuple[tuple[int, ...], Line]]:
-    with path.open("rb") as file:
-        for number, line in enumerate(file, start=1):
-            try:
-                # Files that were joined have a byte-order mark each.
-                if text := line.decode("utf-8-sig").rstrip():
-                    yield read_prompt(text)
-            except ValueError as error:
-                raise ValueError(f"{path}:{number}: {error}") from None
-
-
 def by_prompts(path: Path) -> Describe:
     """vLLM chooses the names, so a capture belongs to the longest prompt that it starts with."""
     lines: dict[tuple[int, ...], Line] = {}
-    for tokens, line in read_prompts(path):
+    for tokens, line in json_lines(path, read_prompt):
         if lines.setdefault(tokens, line) != line:
             groups = f"{lines[tokens].get('group')!r} and {line.get('group')!r}"
             raise ValueError(f"{path}: one prompt is in the groups {groups}, and its captures cannot be told apart")
     # A capture is compared only where a prompt could end.
     ends = {(len(tokens), tokens[-1]) for tokens in lines}
 
-    def describe(_name: str, tokens: list[int]) -> Line:
+    def describe(_name: str, capture: Tokens) -> Line:
+        tokens = capture.unpadded
         for length in range(len(tokens), 0, -1):
             if (length, tokens[length - 1]) in ends and (line := lines.get(tuple(tokens[:length]))):
                 return line
@@ -126,7 +149,7 @@ def index_lines(folder: Path, describe: Describe, skip_bad: bool) -> Iterator[Li
             skipped += 1
             continue
         found += 1
-        has_output |= line.get("prompt_tokens") != len(tokens)
+        has_output |= line.get("prompt_tokens") != len(tokens.unpadded)
         yield {"id": path.stem, **line}
     if not found:
         raise ValueError(f"{folder} holds no {'good ' if skipped else ''}captures, which are *.safetensors files")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -34,6 +35,18 @@ def write_case(tmp_path_factory):
 @pytest.fixture(scope="session")
 def case(write_case):
     return write_case()
+
+
+@pytest.fixture(scope="session")
+def manual_example():
+    """The Python block of a page under docs/ that has some text."""
+
+    def find(page, text):
+        blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+        (block,) = (block for block in blocks if text in block)
+        return block
+
+    return find
 
 
 @pytest.fixture

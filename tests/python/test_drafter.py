@@ -1,6 +1,7 @@
 import ast
 import gc
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -61,6 +62,24 @@ def test_a_remote_drafter_reproduces_it_and_fails_once_its_server_has_gone(serve
     assert server.wait() == 0
     with pytest.raises(dspark.RunError, match="shutting down"):
         remote.open()
+
+
+def test_the_manuals_example_drafts(manual_example, case, prompt, tmp_path, monkeypatch):
+    (tmp_path / "Kimi-K3-DSpark").symlink_to(case / "drafter")
+    (tmp_path / "Kimi-K3").symlink_to(case / "target")
+    monkeypatch.chdir(tmp_path)
+    names = dict(zip(["taps", "anchor"], prompt, strict=True))
+    exec(manual_example("embedding.md", "dspark.Drafter"), names)
+    assert names["draft"].probabilities.shape == (7, 1024)
+
+
+def test_the_manuals_client_reaches_a_server_and_says_what_k3_has(manual_example, server, tmp_path, monkeypatch):
+    (tmp_path / "secret").write_text("0123456789abcdef")
+    monkeypatch.chdir(tmp_path)
+    example, addresses = re.subn(r'connect\("[^"]*"', "connect(address", manual_example("serving.md", "connect"))
+    assert addresses == 1
+    with pytest.raises(dspark.InputError, match=r"256.*7168"):
+        exec(example, {"dspark": dspark, "address": server.address})
 
 
 def test_takes_any_float_array(drafter, prompt):

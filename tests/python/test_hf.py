@@ -99,6 +99,13 @@ def replay(program, case, captures, output):
     return [json.loads(line) for line in (output / "rounds.jsonl").read_text().splitlines()]
 
 
+def test_the_manuals_example_gives_the_models_own_text(manual_example, model, inputs):
+    plain = model.generate(**inputs, max_new_tokens=200)
+    names = {"model": model, "inputs": inputs, "drafter": knowing(model, plain)}
+    exec(manual_example("embedding.md", "custom_generate"), names)
+    assert names["output"].tolist() == plain.tolist()
+
+
 def test_the_text_is_the_models_own_and_the_drafts_are_replays(model, inputs, fitting_case, program, tmp_path):
     drafter = Recorder(dspark.Drafter(fitting_case / "drafter", device="cpu", batch_invariant=True))
     plain = model.generate(**inputs, max_new_tokens=NEW_TOKENS)
@@ -195,7 +202,17 @@ def test_the_capture_command_feeds_replay(fitting_case, program, tmp_path):
     assert b'"target_layer_ids":"[0, 2, 4]"' in (tmp_path / "captures/2.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize("line", ["{", "[]", '{"id": "b"}', '{"id": "a", "text": "x"}', '{"id": "../b", "text": "x"}'])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{",
+        "[]",
+        '{"id": "b"}',
+        '{"id": "a", "text": "x"}',
+        '{"id": "../b", "text": "x"}',
+        '{"id": "b", "text": "x", "text": "y"}',
+    ],
+)
 def test_a_bad_prompt_is_refused_with_its_line(tmp_path, line):
     path = tmp_path / "prompts.jsonl"
     path.write_text('{"id": "a", "text": "x"}\n' + line)

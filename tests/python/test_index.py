@@ -24,12 +24,12 @@ def lines_of(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def write_capture(folder, name, tokens):
+def write_capture(folder, name, tokens, **masks):
     """For mla-small's three taps, with the last state after them."""
     (folder / "captures").mkdir(exist_ok=True)
     states = np.random.default_rng(0).normal(size=(len(tokens), 4, 256)).astype(np.float16)
     path = folder / "captures" / f"{name}.safetensors"
-    save_file({"hidden_states": states, "token_ids": np.array(tokens)}, path)
+    save_file({"hidden_states": states, "token_ids": np.array(tokens), **masks}, path)
     path.with_name(f"{path.name}.lock").touch()
 
 
@@ -50,6 +50,14 @@ def write_dataset(folder, masks):
     return tokens
 
 
+def scored_by_replay(folder, program, case):
+    """Each round's request and position."""
+    settings = [f"--set=replay.{key}" for key in ("captures=captures", "index=index.jsonl", "prompt_tokens=")]
+    replay = [program, "replay", case / "experiment.yaml", "--set=runtime.device=cpu", "--output=out", "--overwrite"]
+    subprocess.run([*replay, *settings], cwd=folder, check=True)
+    return {(line["request"], line["position"]) for line in lines_of(folder / "out/rounds.jsonl")}
+
+
 def test_a_dataset_gives_the_masks_within_which_replay_scores(tmp_path, program, case):
     two_turns = [0] * 3 + [1] * 8 + [0] * 4 + [1] * 8 + [0] * 2
     masks = [[0] * 5 + [1] * 8] * 11 + [two_turns]
@@ -58,12 +66,7 @@ def test_a_dataset_gives_the_masks_within_which_replay_scores(tmp_path, program,
         write_capture(tmp_path, f"hs_{row}", tokens[row])
     done = index(tmp_path, "--dataset", tmp_path / "data")
     assert done.returncode == 0, done.stderr
-
-    settings = [f"--set=replay.{key}" for key in ("captures=captures", "index=index.jsonl", "prompt_tokens=")]
-    replay = [program, "replay", case / "experiment.yaml", "--set=runtime.device=cpu", "--output=out", *settings]
-    subprocess.run(replay, cwd=tmp_path, check=True)
-    rounds = {(line["request"], line["position"]) for line in lines_of(tmp_path / "out/rounds.jsonl")}
-    assert rounds == {("hs_2", 5), ("hs_11", 3), ("hs_11", 15)}
+    assert scored_by_replay(tmp_path, program, case) == {("hs_2", 5), ("hs_11", 3), ("hs_11", 15)}
 
 
 @pytest.mark.parametrize(
@@ -101,6 +104,27 @@ def test_a_capture_belongs_to_the_longest_prompt_that_it_starts_with(tmp_path):
         {"id": "cmpl-a.0", "prompt_tokens": 5},
         {"id": "cmpl-b.0", "prompt_tokens": 2, "group": "né"},
     ]
+
+
+def test_padding_is_no_part_of_a_prompt_or_a_row(tmp_path, program, case):
+    tokens, _ = write_dataset(tmp_path, [[0] * 3 + [1] * 8] * 2)
+    write_capture(tmp_path, "hs_0", [9] * 5 + tokens + [9], attention_mask=np.array([0] * 5 + [1] * 11 + [0], bool))
+    for source in [("--prompts", write_prompts(tmp_path, {"token_ids": tokens[:3]})), ("--dataset", tmp_path / "data")]:
+        assert index(tmp_path, *source, "--overwrite").returncode == 0
+        assert scored_by_replay(tmp_path, program, case) == {("hs_0", 3)}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [('{"token_ids": [1], "token_ids": [1, 2]}', "the key 'token_ids' is repeated"), ("[" * 100_000, "it is nested")],
+    ids=["repeated", "deep"],
+)
+def test_a_repeated_key_or_deep_nesting_is_refused_with_its_line(tmp_path, line, cause):
+    write_capture(tmp_path, "a", [1, 2, 3])
+    (tmp_path / "prompts.jsonl").write_text(f"\n{line}")
+    done = index(tmp_path, "--prompts", tmp_path / "prompts.jsonl")
+    assert done.returncode == 2
+    assert f"prompts.jsonl:2: {cause}" in done.stderr
 
 
 def test_bf16_captures_are_read(tmp_path, case):

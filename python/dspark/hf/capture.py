@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, P
 
 from dspark import InputError
 from dspark.hf.taps import check_fit, taps_of
+from dspark.index import json_lines
 
 Prompt = dict[str, Any]
 
@@ -39,19 +40,20 @@ def usable_device(name: str) -> torch.device:
 def read_prompts(path: Path) -> dict[str, Prompt]:
     """Each prompt by its id, which will name a file."""
     prompts: dict[str, Prompt] = {}
-    for number, line in enumerate(path.read_text(encoding="utf-8-sig").split("\n"), start=1):
-        if not line.strip():
-            continue
-        try:
-            prompt = json.loads(line)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}:{number}: {error.msg} at column {error.colno}") from None
+
+    def named(prompt: Any) -> tuple[str, Prompt]:
         if not isinstance(prompt, dict) or "id" not in prompt or not _has_content(prompt):
-            raise InputError(f'{path}:{number}: expected {{"id": ..., "text": "..."}}, or "messages": [...]')
+            raise ValueError('expected {"id": ..., "text": "..."}, or "messages": [...]')
         name = str(prompt["id"])
         if not name or name.startswith(".") or "/" in name or name in prompts:
-            raise InputError(f"{path}:{number}: the id {name!r} is repeated, or cannot name a file")
-        prompts[name] = prompt
+            raise ValueError(f"the id {name!r} is repeated, or cannot name a file")
+        return name, prompt
+
+    try:
+        for name, prompt in json_lines(path, named):
+            prompts[name] = prompt
+    except ValueError as error:
+        raise InputError(str(error)) from None
     if not prompts:
         raise InputError(f"{path} holds no prompts")
     return prompts
