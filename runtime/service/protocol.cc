@@ -91,16 +91,19 @@ std::vector<Item> parse_all(std::span<const std::byte> body, void (*lay_out)(Wir
   return items;
 }
 
+/// The reason goes into logs and exceptions.
+std::string printable_reason(const Head& head) {
+  std::string reason(head.reason.begin(), std::ranges::find(head.reason, '\0'));
+  std::ranges::replace_if(reason, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
+  return reason.empty() ? "no reason was given" : reason;
+}
+
 }  // namespace
 
 void Head::check(Kind wanted, int64_t max_bytes) const {
   if (magic != kMagic) refuse("the message is not one of dspark's");
-  // The reason goes into logs and exceptions.
-  std::string printable(reason.begin(), std::ranges::find(reason, '\0'));
-  std::ranges::replace_if(printable, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
-  if (printable.empty()) printable = "no reason was given";
-  if (kind == Kind::kRefusal) refuse("{}", printable);
-  if (kind == Kind::kGoodbye) fail("{}", printable);
+  if (kind == Kind::kRefusal) refuse("{}", printable_reason(*this));
+  if (kind == Kind::kGoodbye) fail("{}", printable_reason(*this));
   if (version != kProtocolVersion) {
     refuse("a message of protocol version {} reached a dspark of version {}; use the same release at both ends",
            version, kProtocolVersion);
