@@ -171,15 +171,14 @@ struct Setting {
   int ranks;
 };
 
-// A GPU starts slowly, so it takes each model and precision at one rank count.
 std::vector<Setting> settings() {
   std::vector<Setting> all;
   for (const Case& tested : kCases) {
-    all.push_back({tested, DeviceKind::kCpu, 1});
-    if (tested.formats == Formats{} || tested.formats == kAllFp8) continue;
-    for (const int ranks : {2, 3}) all.push_back({tested, DeviceKind::kCpu, ranks});
-    const int odd_ranks = tested.formats == kFp8Weights ? 3 : tested.formats == kMxfp4Weights ? 2 : 1;
-    all.push_back({tested, DeviceKind::kCuda, tested.model.vocabulary == kOdd.vocabulary ? odd_ranks : 1});
+    // On more ranks, Conformance covers the first of these, and InvariantReplay the second.
+    const int most_ranks = tested.formats == Formats{} || tested.formats == kAllFp8 ? 1 : 3;
+    for (const DeviceKind device : {DeviceKind::kCpu, DeviceKind::kCuda}) {
+      for (int ranks = 1; ranks <= most_ranks; ++ranks) all.push_back({tested, device, ranks});
+    }
   }
   return all;
 }
