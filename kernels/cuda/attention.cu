@@ -20,6 +20,7 @@ constexpr int kHalfRow = kMaxGpuCacheRowWidth / 2;
 using KeyTile = Bf16[kKeys][kMaxGpuCacheRowWidth + kVectorWidth];
 using HalfQueries = uint4[kHalfRow / 16];
 using Scores = float[kKeys / 2];
+using Weights = uint32_t[kKeys / 4];
 
 struct Shared {
   KeyTile keys[2];
@@ -90,11 +91,10 @@ __device__ void score(const HalfQueries& queries, const KeyTile& keys, Shared& s
   }
 }
 
-__device__ void add_values(const Scores& weights, const KeyTile& keys, HalfOutput& output) {
+__device__ void add_values(const Weights& weights, const KeyTile& keys, HalfOutput& output) {
 #pragma unroll
   for (int step = 0; step < kKeys / 16; ++step) {
-    const float* w = &weights[8 * step];
-    const uint4 packed{pack_pair(w[0], w[1]), pack_pair(w[2], w[3]), pack_pair(w[4], w[5]), pack_pair(w[6], w[7])};
+    const uint4 packed{weights[4 * step], weights[4 * step + 1], weights[4 * step + 2], weights[4 * step + 3]};
 #pragma unroll
     for (int j = 0; j < kHalfLatent / 16; ++j) {
       const int col = half() * kHalfLatent + 16 * j + lane() / 16 * 8;
@@ -102,6 +102,20 @@ __device__ void add_values(const Scores& weights, const KeyTile& keys, HalfOutpu
       mma(&output[8 * j], packed, v.x, v.y);
       mma(&output[8 * j + 4], packed, v.z, v.w);
     }
+  }
+}
+
+/// Writes the first `width` columns of one of the lane's two rows, times `factor`, 16 bytes at a time.
+__device__ void store_row(const HalfOutput& output, int row, float factor, Bf16* to, int width) {
+#pragma unroll
+  for (int group = 0; group < kHalfLatent / 32; ++group) {
+    const auto pair = [&](int j) {
+      const int i = 4 * (4 * group + j) + 2 * row;
+      return pack_pair(output[i] * factor, output[i + 1] * factor);
+    };
+    const Vector vector = transpose_in_quad({pair(0), pair(1), pair(2), pair(3)});
+    const int col = 32 * group + kVectorWidth * quad_lane();
+    if (col < width) store_vector(to + col, vector);
   }
 }
 
@@ -134,21 +148,22 @@ __device__ void attend(const SplitAttention& split, const Segment& segment, Shar
       OnlineSoftmax::mask(scores, 0, op.visible_keys(length, first_query()) - key);
       OnlineSoftmax::mask(scores, 1, op.visible_keys(length, first_query() + 8) - key);
     }
-    const float first_decay = softmax.absorb(scores, 0);
-    shrink(output, first_decay, softmax.absorb(scores, 1));
-    add_values(scores, tile_at(key), output);
+    Weights weights;
+    const float first_decay = softmax.absorb(scores, 0, weights);
+    shrink(output, first_decay, softmax.absorb(scores, 1, weights));
+    add_values(weights, tile_at(key), output);
   }
   __syncthreads();  // before the next segment's keys arrive
 
-  const auto worker = static_cast<int>(blockIdx.y);
-  const int part_row = segment.part_row(split, worker);
+  const int part_row = segment.part_row(split, static_cast<int>(blockIdx.y));
+  Bf16* const first_out = split.destination(segment.request * op.query_rows(), part_row);
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const int query = first_query() + 8 * row;
     const bool real = query < op.query_rows();
     const bool noted = real && part_row >= 0 && half() == 0;
     const float factor = softmax.finish(row, noted ? split.log_sums + part_row + query : nullptr);
-    Bf16* out = segment.destination(split, worker) + query * op.cache.latent_width + half() * kHalfLatent;
+    Bf16* out = first_out + query * op.cache.latent_width + half() * kHalfLatent;
     store_row(output, row, factor, out, real ? op.cache.latent_width - half() * kHalfLatent : 0);
   }
 }
@@ -157,7 +172,8 @@ __global__ __launch_bounds__(kThreads, 1) void attention_kernel(const SplitAtten
   extern __shared__ uint4 memory[];
   wait_for_predecessor();
   let_successor_start();
-  for (Segment segment; segment.advance(split, static_cast<int>(blockIdx.y));) {
+  const auto worker = static_cast<int>(blockIdx.y);
+  for (Segment segment = Segment::before_first(split, worker); segment.advance(split, worker);) {
     attend(split, segment, *reinterpret_cast<Shared*>(memory));
   }
 }

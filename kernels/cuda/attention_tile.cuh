@@ -19,6 +19,22 @@ struct Segment {
   /// Indices into the batch's pages, of which it takes one in every SplitAttention::page_step().
   Range pages;
 
+  /// What advance() starts from. A walk past the other workers' requests would delay the last workers by microseconds.
+  __device__ static Segment before_first(const SplitAttention& split, int worker) {
+    if (split.fixed_sharers != 0) return {};
+    const int first_page = worker * split.pages_per_worker();
+    int passed = 0;
+    for (int most = split.op.sequences.count - 1; passed < most;) {
+      const int middle = (passed + most) / 2;
+      if (split.pages_of(middle).end <= first_page) {
+        passed = middle + 1;
+      } else {
+        most = middle;
+      }
+    }
+    return {.request = passed - 1};
+  }
+
   /// Moves on to the worker's next segment, if it has one.
   __device__ bool advance(const SplitAttention& split, int worker) {
     return split.fixed_sharers != 0 ? advance_in_team(split, worker) : advance_evenly(split, worker);
@@ -29,13 +45,6 @@ struct Segment {
     const Range all = split.pages_of(request);
     if (split.fixed_sharers != 0) return all.size() == 1 ? -1 : split.part_row(request, pages.begin - all.begin, false);
     return pages.size() == all.size() ? -1 : split.part_row(request, worker, pages.begin == all.begin);
-  }
-
-  /// [query_rows, latent]
-  __device__ Bf16* destination(const SplitAttention& split, int worker) const {
-    const int row = part_row(split, worker);
-    const int64_t width = split.op.cache.latent_width;
-    return row < 0 ? split.op.out + request * width * split.op.query_rows() : split.parts + row * width;
   }
 
  private:
@@ -76,24 +85,28 @@ class OnlineSoftmax {
     }
   }
 
-  /// Turns one row's scores into weights. Returns the factor by which that row's output so far must shrink.
+  /// Turns one row's scores into weights, in pairs of bf16. Returns the factor by which that row's output so far must
+  /// shrink.
   template <int kValues>
-  __device__ float absorb(float (&scores)[kValues], int row) {
+  __device__ float absorb(const float (&scores)[kValues], int row, uint32_t (&weights)[kValues / 2]) {
     float top = top_[row];
 #pragma unroll
     for (int i = 0; i < kValues / 2; ++i) top = fmaxf(top, scores[value_index(row, i)]);
     top = fmaxf(top, __shfl_xor_sync(kWholeWarp, top, 1));
     top = fmaxf(top, __shfl_xor_sync(kWholeWarp, top, 2));
+    if ((top - top_[row]) * scale_ <= kHeadroomBits) top = top_[row];
     // In a causal block, a row may see none of a part's keys.
     const float shift = top == -INFINITY ? 0 : top * scale_;
     const float decay = top == top_[row] ? 1 : fast_exp2(top_[row] * scale_ - shift);
     top_[row] = top;
     sum_[row] *= decay;
 #pragma unroll
-    for (int i = 0; i < kValues / 2; ++i) {
-      float& score = scores[value_index(row, i)];
-      score = fast_exp2(score * scale_ - shift);
-      sum_[row] += score;
+    for (int pair = row; pair < kValues / 2; pair += 2) {
+      weights[pair] =
+          pack_pair(fast_exp2(scores[2 * pair] * scale_ - shift), fast_exp2(scores[2 * pair + 1] * scale_ - shift));
+      // As rounded, so that the rounding of a dominant weight cancels.
+      const float2 rounded = unpack_pair(weights[pair]);
+      sum_[row] += rounded.x + rounded.y;
     }
     return decay;
   }
@@ -108,32 +121,21 @@ class OnlineSoftmax {
   }
 
  private:
+  /// A weight may exceed 1 by this much before its row's top moves, so that an output seldom has to shrink.
+  static constexpr float kHeadroomBits = 8;
+
   float scale_;
   float top_[2]{-INFINITY, -INFINITY};
   float sum_[2]{};
 };
 
-/// Once a row has met its largest score, which is usually early, there is nothing to do.
+/// Once a row has come near its largest score, which is usually early, there is nothing to do.
 __device__ inline void shrink(HalfOutput& output, float first_decay, float second_decay) {
   if (__all_sync(kWholeWarp, first_decay == 1 && second_decay == 1)) return;
 #pragma unroll
   for (int i = 0; i < kHalfLatent / 4; ++i) {
     output[value_index(0, i)] *= first_decay;
     output[value_index(1, i)] *= second_decay;
-  }
-}
-
-/// Writes the first `width` columns of one of the lane's two rows, times `factor`, 16 bytes at a time.
-__device__ inline void store_row(const HalfOutput& output, int row, float factor, Bf16* to, int width) {
-#pragma unroll
-  for (int group = 0; group < kHalfLatent / 32; ++group) {
-    const auto pair = [&](int j) {
-      const int i = 4 * (4 * group + j) + 2 * row;
-      return pack_pair(output[i] * factor, output[i + 1] * factor);
-    };
-    const Vector vector = transpose_in_quad({pair(0), pair(1), pair(2), pair(3)});
-    const int col = 32 * group + kVectorWidth * quad_lane();
-    if (col < width) store_vector(to + col, vector);
   }
 }
 

@@ -75,6 +75,12 @@ struct SplitAttention {
     return (fixed_sharers != 0 ? request * fixed_sharers + sharer : 2 * sharer + (begins ? 1 : 0)) * op.query_rows();
   }
 
+  /// Of an output row: its place among the parts, or with a `part_row` of -1, in the output itself.
+  constexpr Bf16* destination(int row, int part_row) const {
+    const int64_t width = op.cache.latent_width;
+    return part_row < 0 ? op.out + row * width : parts + part_row * width;
+  }
+
  private:
   void place_parts(std::byte* memory, int count) {
     parts = reinterpret_cast<Bf16*>(memory);

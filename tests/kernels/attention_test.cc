@@ -20,6 +20,8 @@ struct Case {
   int rope = 64;
   bool causal = false;
   CacheFormat format = CacheFormat::kBf16;
+  /// Whether scores rise from page to page: by nothing for some queries, and by up to 35 bits for others.
+  bool climbs = false;
 };
 
 class AttentionOp : public KernelTest {
@@ -37,14 +39,19 @@ class AttentionOp : public KernelTest {
 
     // Scores this spread give a few keys most of the weight, so that a lost or misplaced one shows.
     const double scale = 3 / std::sqrt(width);
-    const Grid queries = Grid::noise(requests * query_rows, width, 0);
+    Grid queries = Grid::noise(requests * query_rows, width, 0);
+    for (int q = 0; q < queries.rows && c.climbs; ++q) queries.at(q, width - 1) = (q % 8) * (q % 8);
     Grid rows(static_cast<int>(pages.size()) * kPageSize, width, NAN);
     const auto key = [&](int r, int t) {
       return &rows.at(pages[starts[r] + t / kPageSize] * kPageSize + t % kPageSize, 0);
     };
     for (int r = 0; r < requests; ++r) {
       const Grid keys = Grid::noise(c.lengths[r], width, r + 1);
-      for (int t = 0; t < keys.rows; ++t) std::ranges::copy(keys.row(t), key(r, t));
+      for (int t = 0; t < keys.rows; ++t) {
+        std::ranges::copy(keys.row(t), key(r, t));
+        const int pages_after = (keys.rows - 1) / kPageSize - t / kPageSize;
+        if (c.climbs) key(r, t)[width - 1] = -4 * pages_after;
+      }
     }
     const Cache cache = upload_cache(bench(), rows, c.latent, c.format);
     Grid expected(queries.rows, c.latent);
@@ -101,6 +108,24 @@ TEST_P(AttentionOp, SplitsOneLongRequest) { check({.lengths = {20'000}, .heads =
 TEST_P(AttentionOp, BalancesUnevenRequestsAndZeroesPadding) {
   check({.lengths = {70, 2500, 0, 9, 700, 200, 0}, .heads = 64});
 }
+
+// On a GPU, each block then goes from request to request, with one, two or three pages between their queries.
+TEST_P(AttentionOp, TakesManyShortRequests) {
+  std::vector<int32_t> lengths;
+  for (int i = 0; i < 24; ++i) lengths.insert(lengths.end(), {0, 7, 66, 9, 12, 0, 0, 130});
+  check({.lengths = lengths, .heads = 19});
+  check({.lengths = lengths, .heads = 10, .format = CacheFormat::kFp8});
+  restart(true);
+  // Each of 16 blocks takes every 16th page, and each of 8 teams every eighth request.
+  lengths.assign(25, 9);
+  lengths[0] = 1100;
+  lengths[8] = 2100;
+  lengths[24] = 1030;
+  check({.lengths = lengths, .heads = 64, .block_rows = 1});
+}
+
+// Weights that stayed relative to a block's first page would overflow by its fifth.
+TEST_P(AttentionOp, FollowsScoresThatKeepRising) { check({.lengths = {5800}, .heads = 64, .climbs = true}); }
 
 TEST_P(AttentionOp, HidesLaterRowsOfACausalBlock) {
   check({.lengths = {7, 64, 65, 66, 70, 71, 130}, .heads = 11, .causal = true});

@@ -38,9 +38,9 @@ int splits_for(const Stream& stream, WeightFormat format, int tiles, int steps, 
 
 bool beats_blas(const Stream& stream, const Linear& op, bool gated) {
   if (op.in.rows <= 128) return true;
-  // Once arithmetic is the limit, ours wins only by fusing the gate, or by splitting a matrix of few tiles.
+  // Once arithmetic is the limit, ours wins only by fusing the gate, or by splitting a bf16 matrix of few tiles.
   const bool few_tiles = op.weight.groups == 1 && op.weight.outputs <= stream.sm_count / 4 * kTileRows;
-  return op.in.rows <= 512 && (gated || few_tiles);
+  return op.in.rows <= 512 && (gated || (few_tiles && !op.weight.is_quantised()));
 }
 
 LinearTiling choose_tiling(const Stream& stream, const Linear& op, bool gated) {

@@ -125,6 +125,17 @@ __device__ inline void copy_bytes(void* to, const void* from, int bytes, const B
       : "memory");
 }
 
+/// Starts a copy from shared memory, under the same conditions.
+__device__ inline void copy_bytes_out(void* to, const void* from, int bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;\ncp.async.bulk.commit_group;" ::"l"(to),
+               "r"(shared_address(from)), "r"(bytes)
+               : "memory");
+}
+
+/// Wait until this thread's copy_bytes_out()'s have read all their bytes, or have written them too.
+__device__ inline void wait_until_copies_left() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+__device__ inline void wait_until_copies_landed() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
 /// Starts copying the map's box at (byte, row, matrix). Its bytes arrive at `barrier`.
 __device__ inline void copy_box(void* to, const CUtensorMap& map, int3 corner, const Barrier& barrier,
                                 uint64_t policy) {

@@ -75,18 +75,30 @@ __device__ void wait_for_wgmmas() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillRunning) : "memory");
 }
 
-/// Runs the wgmma's that `issue` makes on `sums`, and waits for them.
-template <int kCount, class Issue>
-__device__ void run_wgmmas(float (&sums)[kCount], Issue issue) {
+/// Runs the wgmma's that `issue` makes on `sums`, and waits for them. `meanwhile` must leave the sums alone.
+template <int kCount, class Issue, class Meanwhile>
+__device__ void run_wgmmas(float (&sums)[kCount], Issue issue, Meanwhile meanwhile) {
   pin(sums);
   fence_wgmmas();
   issue();
   commit_wgmmas();
+  meanwhile();
   wait_for_wgmmas<0>();
   pin(sums);
 }
+template <int kCount, class Issue>
+__device__ void run_wgmmas(float (&sums)[kCount], Issue issue) {
+  run_wgmmas(sums, issue, [] {});
+}
 
-/// Stores four 8 x 8 tiles, each transposed. Lane i names row i % 8 of tile i / 8.
+/// Stores four 8 x 8 tiles. Lane i names row i % 8 of tile i / 8.
+__device__ inline void store_tiles(void* row, uint4 v) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)), "r"(v.x),
+               "r"(v.y), "r"(v.z), "r"(v.w)
+               : "memory");
+}
+
+/// The same, with each tile transposed.
 __device__ inline void store_tiles_transposed(void* row, uint4 v) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
                "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)

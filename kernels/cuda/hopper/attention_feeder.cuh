@@ -1,0 +1,112 @@
+#pragma once
+
+// What goes through attention's ring, and in which order. One thread of a block works that out for all the others.
+
+#include "kernels/cuda/attention_tile.cuh"
+#include "kernels/cuda/hopper/attention_page.cuh"
+#include "kernels/cuda/hopper/tma.cuh"
+
+namespace dspark::cuda::hopper {
+
+/// A page arrives in parts, so that scoring can start on the first.
+inline constexpr int kPageParts = 3;
+
+struct AttentionParams {
+  CUtensorMap queries;  // in boxes of one part
+  CUtensorMap keys;     // the same, or of an FP8 cache its codes and scales
+  CUtensorMap rotated;  // only of an FP8 cache: its rotated keys
+  SplitAttention split;
+};
+
+/// A segment, as the ring's readers need it. It comes with the segment's queries, and one without pages ends the work.
+struct Heading {
+  /// From its first page to its end, with any that the page step skips.
+  int pages = 0;
+  /// The request's keys from the segment's first page on.
+  int keys = 0;
+  /// The block's first query, among the batch's queries and outputs.
+  int row = 0;
+  /// The same among the parts, or -1 if the segment is a whole request.
+  int part_row = -1;
+};
+
+/// Feeds the ring with each segment's queries, then its pages. It lives in shared memory: the thread that runs it has
+/// no registers to spare.
+class Feeder {
+ public:
+  /// A page of keys if it has a slot, or else a heading.
+  struct Item {
+    int slot = -1;
+    Heading heading;
+  };
+
+  __device__ explicit Feeder(const SplitAttention& split) : rest_(Segment::before_first(split, worker())) {}
+
+  __device__ Item next(const SplitAttention& split) {
+    const Sequences& sequences = split.op.sequences;
+    if (done_) return {};
+    if (rest_.pages.size() > 0) {
+      const int page = sequences.pages[rest_.pages.begin];
+      rest_.pages.begin += split.page_step();
+      return {.slot = page * kPageSize};
+    }
+    done_ = !rest_.advance(split, worker());
+    if (done_) return {};
+    const int first_query = static_cast<int>(blockIdx.x) * kQueryTile;
+    const int skipped_pages = rest_.pages.begin - sequences.page_starts[rest_.request];
+    const int part_row = rest_.part_row(split, worker());
+    return {.heading = {.pages = rest_.pages.size(),
+                        .keys = sequences.lengths[rest_.request] - skipped_pages * kPageSize,
+                        .row = rest_.request * split.op.query_rows() + first_query,
+                        .part_row = part_row < 0 ? -1 : part_row + first_query}};
+  }
+
+  /// Fills an empty stage.
+  template <CacheFormat kFormat>
+  __device__ void fetch(const AttentionParams& p, const Item& item, Page& page, Heading& heading,
+                        Barrier (&full)[kPageParts]) {
+    // Only the blocks of the other query tiles read the same keys.
+    const uint64_t policy = l2_policy(item.slot < 0 || gridDim.x == 1);
+    if (item.slot < 0) heading = item.heading;
+    if (item.slot < 0 && item.heading.pages == 0) {
+      for (Barrier& part : full) part.arrive();
+      look_ahead(p.split.op.upcoming);
+    } else if (kFormat == CacheFormat::kFp8 && item.slot >= 0) {
+      full[0].arrive_expecting((Page::kCodeSlabs + 1) * sizeof(Slab));
+      copy_box(&page.codes(), p.keys, {0, item.slot, 0}, full[0], policy);
+      copy_box(&page.slabs[kSlabs - 1], p.rotated, {0, item.slot, 0}, full[0], policy);
+      for (int part = 1; part < kPageParts; ++part) full[part].arrive();
+    } else {
+      const CUtensorMap& map = item.slot < 0 ? p.queries : p.keys;
+      const int row = item.slot < 0 ? item.heading.row : item.slot;
+#pragma unroll
+      for (int part = 0; part < kPageParts; ++part) {
+        const int slab = part * (kSlabs / kPageParts);
+        full[part].arrive_expecting(sizeof(Page) / kPageParts);
+        copy_box(&page.slabs[slab], map, {0, row, slab}, full[part], policy);
+      }
+    }
+  }
+
+ private:
+  __device__ static int worker() { return static_cast<int>(blockIdx.y); }
+
+  /// With nothing of its own left to fetch, a block asks for its share of the upcoming weights.
+  __device__ void look_ahead(std::span<const std::byte> upcoming) {
+    constexpr int kPiece = 16 << 10;
+    if (looked_ahead_) return;
+    looked_ahead_ = true;
+    const auto pieces = static_cast<int>(upcoming.size() / kPiece);
+#pragma unroll 1
+    for (auto i = static_cast<int>(blockIdx.y * gridDim.x + blockIdx.x); i < pieces;
+         i += static_cast<int>(gridDim.x * gridDim.y)) {
+      prefetch_to_l2(upcoming.data() + i * kPiece, kPiece, l2_policy(false));
+    }
+  }
+
+  Segment rest_;
+  bool done_ = false;
+  bool looked_ahead_ = false;
+};
+
+}  // namespace dspark::cuda::hopper
