@@ -17,6 +17,7 @@ add_subdirectory(kernels)
 add_subdirectory(collectives)
 add_subdirectory(model)
 add_subdirectory(runtime)
+add_subdirectory(commands)
 add_subdirectory(launch)
 
 include(Package)

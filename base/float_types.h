@@ -5,9 +5,13 @@
 #include <span>
 
 #include "base/bf16.h"
+#include "base/names.h"
 #include "dspark/taps.h"
 
 namespace dspark {
+
+template <>
+inline constexpr std::array kNames<TapKind>{"prefix", "attn_res"};
 
 constexpr int64_t size_of(FloatType type) { return type == FloatType::kF32 ? 4 : 2; }
 

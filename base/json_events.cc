@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/file_marks.h"
 #include "base/json.h"
-#include "base/lfs_pointer.h"
 #include "base/mapped_file.h"
 #include "base/quoting.h"
 

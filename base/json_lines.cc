@@ -4,9 +4,8 @@
 #include <system_error>
 #include <utility>
 
-#include "base/byte_order_mark.h"
 #include "base/error.h"
-#include "base/lfs_pointer.h"
+#include "base/file_marks.h"
 
 namespace dspark {
 

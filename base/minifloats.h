@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <limits>
@@ -78,5 +79,16 @@ constexpr float to_float(E2m1 value) {
 constexpr E2m1 to_e2m1(float value) {
   return {static_cast<uint8_t>(minifloat::sign(value) << 3 | minifloat::nearest<1, 1>(value, E2m1::kMax))};
 }
+
+/// Every code's value, by its bits. On a CPU, looking one up is faster than converting it.
+template <class Code, size_t kCodes>
+inline constexpr std::array<float, kCodes> kCodeValues = [] {
+  std::array<float, kCodes> values{};
+  for (size_t code = 0; code < kCodes; ++code) values[code] = to_float(Code{static_cast<uint8_t>(code)});
+  return values;
+}();
+
+inline constexpr const auto& kE4m3Values = kCodeValues<E4m3, 256>;
+inline constexpr const auto& kE2m1Values = kCodeValues<E2m1, 16>;
 
 }  // namespace dspark

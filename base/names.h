@@ -11,6 +11,10 @@ namespace dspark {
 template <class Enum>
 inline constexpr auto kNames = nullptr;
 
+/// How many of them, from the first, a setting may choose.
+template <class Enum>
+inline constexpr size_t kSettableNames = kNames<Enum>.size();
+
 template <class Enum>
 constexpr std::string_view name_of(Enum value) {
   return kNames<Enum>[static_cast<size_t>(value)];

@@ -4,6 +4,7 @@
 
 #include "kernels/candidate.h"
 #include "kernels/device.h"
+#include "kernels/ops/add_norm.h"
 
 namespace dspark {
 

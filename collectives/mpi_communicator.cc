@@ -7,7 +7,7 @@
 #include <set>
 #include <thread>
 
-#include "base/host_name.h"
+#include "base/host.h"
 
 namespace dspark {
 namespace {

@@ -14,6 +14,8 @@ namespace dspark {
 enum class Transport : uint8_t { kAuto, kPeer, kTwoLevel, kNccl, kMpi, kNone };
 template <>
 inline constexpr std::array kNames<Transport>{"auto", "peer", "two_level", "nccl", "mpi", "none"};
+template <>
+inline constexpr size_t kSettableNames<Transport> = static_cast<size_t>(Transport::kNone);
 
 /// Where one rank runs.
 struct Placement {

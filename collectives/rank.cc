@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "base/host_name.h"
+#include "base/host.h"
 #include "base/version.h"
 #include "collectives/gpu_groups.h"
 #include "collectives/host_group.h"

@@ -1,7 +1,7 @@
 dspark_layer(kernels
   cpu/add_norm.cc
   cpu/attention.cc
-  cpu/codes.cc
+  cpu/quants.cc
   cpu/cpu_device.cc
   cpu/delta_attention.cc
   cpu/elementwise.cc
@@ -12,9 +12,9 @@ dspark_layer(kernels
   cpu/linear.cc
   cpu/markov_chain.cc
   cpu/mix_residuals.cc
-  cpu/products.cc
+  cpu/sgemm.cc
   cpu/rescore.cc
-  cpu/rotate_and_cache.cc
+  cpu/rope_and_cache.cc
   cpu/verification.cc)
 target_include_directories(dspark_kernels SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
 target_link_libraries(dspark_kernels PUBLIC dspark_base OpenMP::OpenMP_CXX PRIVATE BLAS::BLAS)

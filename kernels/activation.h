@@ -10,26 +10,26 @@
 
 namespace dspark {
 
-/// The scale of a run of activations with this largest magnitude. Its codes are its values times 1 / scale.
+/// The scale of a run of activations with this largest magnitude. Its quantised values are its values times 1 / scale.
 constexpr float activation_scale(float largest) { return std::max(largest, 1e-10F) / E4m3::kMax; }
 
-/// Rows of FP8 codes, padded with zeros to whole runs, with a scale for each run.
+/// Rows of FP8 values, padded with zeros to whole runs, with a scale for each run.
 struct Fp8Rows {
-  Matrix<E4m3> codes;
+  Matrix<E4m3> quants;
   /// [runs, rows]. cuBLASLt wants it dense, with the rows rounded up to a multiple of 4.
   Matrix<float> scales;
 
   /// For `rows` rows of `cols` values, in memory that may have room for more.
-  static constexpr Fp8Rows at(E4m3* code_memory, float* scale_memory, int rows, int cols) {
+  static constexpr Fp8Rows at(E4m3* quant_memory, float* scale_memory, int rows, int cols) {
     const int runs = ceil_div(cols, kScaleRun);
-    return {{code_memory, rows, runs * kScaleRun}, {scale_memory, runs, round_up(rows, 4)}};
+    return {{quant_memory, rows, runs * kScaleRun}, {scale_memory, runs, round_up(rows, 4)}};
   }
 
   constexpr float& scale(int row, int run) const { return scales.row(run)[row]; }
-  constexpr explicit operator bool() const { return codes.data != nullptr; }
+  constexpr explicit operator bool() const { return quants.data != nullptr; }
 };
 
-/// What a product reads: bf16 rows, their FP8 form, or both. A producer writes each form that is there, and a product
+/// What a GEMM reads: bf16 rows, their FP8 form, or both. A producer writes each form that is there, and a GEMM
 /// with FP8 weights takes the FP8 one as it is.
 template <class T>
 struct Activation : Matrix<T> {
@@ -50,17 +50,17 @@ struct Activation : Matrix<T> {
     Activation part(*this);
     part.rows = range.size();
     if (this->data != nullptr) part.data = this->row(range.begin);
-    if (fp8) part.fp8 = {fp8.codes.row_range(range), fp8.scales.columns(range)};
+    if (fp8) part.fp8 = {fp8.quants.row_range(range), fp8.scales.columns(range)};
     return part;
   }
 
   /// The same memory, laid out anew for fewer rows.
   constexpr Activation resized(int count) const {
-    return {this->first_rows(count), Fp8Rows::at(fp8.codes.data, fp8.scales.data, count, this->cols)};
+    return {this->first_rows(count), Fp8Rows::at(fp8.quants.data, fp8.scales.data, count, this->cols)};
   }
 };
 
-/// The quantiser that a product with FP8 weights applies to a bf16 input, as a step of its own.
+/// The quantiser that a GEMM with FP8 weights applies to a bf16 input, as a step of its own.
 struct Quantise {
   Matrix<const Bf16> in;
   Fp8Rows out;

@@ -30,11 +30,11 @@ class Arena {
 
   Fp8Rows fp8_rows(int rows, int cols) {
     const Fp8Rows shape = Fp8Rows::at(nullptr, nullptr, rows, cols);
-    return {matrix<E4m3>(rows, shape.codes.cols), matrix<float>(shape.scales.rows, shape.scales.cols)};
+    return {matrix<E4m3>(rows, shape.quants.cols), matrix<float>(shape.scales.rows, shape.scales.cols)};
   }
 
-  /// For what only products with weights of this format read, in the one form that they take.
-  Activation<Bf16> product_input(int rows, int cols, WeightFormat format) {
+  /// For what only GEMMs with weights of this format read, in the one form that they take.
+  Activation<Bf16> gemm_input(int rows, int cols, WeightFormat format) {
     if (format != WeightFormat::kFp8) return matrix<Bf16>(rows, cols);
     return {Matrix<Bf16>{nullptr, rows, cols}, fp8_rows(rows, cols)};
   }

@@ -20,7 +20,8 @@ inline constexpr int kPageSize = 64;
 /// The slot of a padding row, for which nothing is written.
 inline constexpr int32_t kNoSlot = -1;
 
-/// kFp8 is vLLM's fp8_ds_mla: a row holds the latent's codes, a scale for each run of them, and the key in bf16.
+/// kFp8 is vLLM's fp8_ds_mla: a row holds the latent's quantised values, a scale for each run of them, and the key in
+/// bf16.
 enum class CacheFormat : uint8_t { kBf16, kFp8 };
 template <>
 inline constexpr std::array kNames<CacheFormat>{"bf16", "fp8"};
@@ -35,7 +36,7 @@ struct CacheRow {
   Bf16* key = nullptr;
 
   DSPARK_HOST_DEVICE Bf16* latent() const { return static_cast<Bf16*>(start); }
-  DSPARK_HOST_DEVICE E4m3* codes() const { return static_cast<E4m3*>(start); }
+  DSPARK_HOST_DEVICE E4m3* quants() const { return static_cast<E4m3*>(start); }
 };
 
 /// The paged latent cache, [layers, slots, latent + rope]. All heads share a row.

@@ -5,12 +5,12 @@
 #include <memory>
 
 #include "kernels/device_kind.h"
+#include "kernels/operations.h"
 #include "kernels/random.h"
-#include "kernels/target_operations.h"
 
 namespace dspark {
 
-struct FillCodes;
+struct FillQuants;
 
 using Buffer = std::unique_ptr<void, void (*)(void*)>;
 
@@ -23,7 +23,7 @@ enum class Memory : uint8_t {
 using Work = std::function<void()>;
 
 /// A processor, its memory, and one ordered stream of work on it.
-class Device : public TargetOperations {
+class Device : public Operations {
  public:
   virtual DeviceKind kind() const = 0;
 
@@ -39,17 +39,17 @@ class Device : public TargetOperations {
   /// What the device's driver counts as in use, where there is one.
   virtual int64_t used_bytes() const = 0;
 
-  /// Copies as many bytes as `*size` says when the copy runs, so one recording serves every size. `from` and `size`
+  /// Copies as many bytes as `*size` says when the copy runs, so one graph serves every size. `from` and `size`
   /// are Memory::kHost, and the size is a multiple of 16.
   virtual void fetch(void* to, const void* from, const int32_t* size) = 0;
   virtual void fill(const FillNoise& op) = 0;
-  virtual void fill_codes(const FillCodes& op) = 0;
+  virtual void fill_quants(const FillQuants& op) = 0;
   /// Reads a dense matrix once, as fast as the device can, and discards it: the yardstick of a memory-bound round.
   virtual void scan(Matrix<const Bf16> matrix) = 0;
 
   /// Returns something that has the effect of `work` at less cost: on a GPU, one graph launch. `work` may only
   /// enqueue, and must outlive neither its buffers nor this device.
-  virtual Work record(Work work) = 0;
+  virtual Work capture_graph(Work work) = 0;
 
   /// Returns when the stream is empty. Throws a RunError if the device failed or the timeout passed.
   virtual void wait() = 0;

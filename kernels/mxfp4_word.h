@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-// How a word of a resident MXFP4 row holds its eight codes. Each half has the four nibbles that code_place() gives it,
-// with their bits spread so that a GPU reaches a bf16's fields in few instructions: see unpack_mxfp4().
+// How a word of a resident MXFP4 row holds its eight quantised values. Each half has the four nibbles that code_place()
+// gives it, with their bits spread so that a GPU reaches a bf16's fields in few instructions: see unpack_mxfp4().
 namespace dspark {
 
 /// Where in its half a nibble keeps its fraction (`bit` 0), exponent (1 and 2) and sign (3).

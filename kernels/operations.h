@@ -1,21 +1,39 @@
 #pragma once
 
 #include <cstddef>
+#include <type_traits>
 
-#include "kernels/add_norm.h"
-#include "kernels/attention.h"
-#include "kernels/embed.h"
-#include "kernels/emit_drafts.h"
-#include "kernels/linear.h"
-#include "kernels/markov_chain.h"
-#include "kernels/norm_latents.h"
-#include "kernels/rescore.h"
-#include "kernels/rotate_and_cache.h"
+#include "kernels/matrix.h"
 
 namespace dspark {
 
-/// What a model is made of. Each operation is a plain value, with one form in cpu/ and one in cuda/. They take effect
-/// in the order of the calls, possibly after the calls return.
+struct Add;
+struct AddNorm;
+struct Attention;
+struct BestTokens;
+struct CombineExperts;
+struct DeltaAttention;
+struct DispatchRows;
+struct Embed;
+struct EmitDrafts;
+struct FoldRecords;
+struct GatedLinear;
+struct Linear;
+struct MarkovChain;
+struct MixResiduals;
+struct NormLatents;
+struct Overlap;
+struct Quantise;
+struct Rescore;
+struct RopeAndCache;
+struct Route;
+struct SigmoidGate;
+struct Softmax;
+struct VerifyGreedy;
+struct VerifySampled;
+
+/// What a model is made of. Each operation is a plain value, defined in ops/, with one form in cpu/ and one in cuda/.
+/// They take effect in the order of the calls, possibly after the calls return.
 class Operations {
  public:
   Operations() = default;
@@ -29,11 +47,33 @@ class Operations {
   virtual void run(const AddNorm& op) = 0;
   virtual void run(const NormLatents& op) = 0;
   virtual void run(const Embed& op) = 0;
-  virtual void run(const RotateAndCache& op) = 0;
+  virtual void run(const RopeAndCache& op) = 0;
   virtual void run(const Attention& op) = 0;
   virtual void run(const MarkovChain& op) = 0;
   virtual void run(const Rescore& op) = 0;
   virtual void run(const EmitDrafts& op) = 0;
+  virtual void run(const DeltaAttention& op) = 0;
+  virtual void run(const FoldRecords& op) = 0;
+  virtual void run(const Route& op) = 0;
+  virtual void run(const DispatchRows& op) = 0;
+  virtual void run(const CombineExperts& op) = 0;
+  virtual void run(const MixResiduals& op) = 0;
+  virtual void run(const Overlap& op) = 0;
+  virtual void run(const Add& op) = 0;
+  virtual void run(const SigmoidGate& op) = 0;
+  virtual void run(const BestTokens& op) = 0;
+  virtual void run(const VerifyGreedy& op) = 0;
+  virtual void run(const Softmax& op) = 0;
+  virtual void run(const VerifySampled& op) = 0;
+
+  /// Between any two memories, in the order of the operations.
+  template <class T>
+  void copy(Matrix<T> to, std::type_identity_t<Matrix<const T>> from) {
+    copy_rows(to.data, to.stride * sizeof(T), from.data, from.stride * sizeof(T), from.cols * sizeof(T), from.rows);
+  }
+
+ private:
+  virtual void copy_rows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes, int rows) = 0;
 };
 
 }  // namespace dspark

@@ -16,29 +16,31 @@ namespace dspark {
 enum class WeightFormat : uint8_t { kBf16, kFp8, kMxfp4, kInt8 };
 template <>
 inline constexpr std::array kNames<WeightFormat>{"bf16", "fp8", "mxfp4", "int8"};
+template <>
+inline constexpr size_t kSettableNames<WeightFormat> = static_cast<size_t>(WeightFormat::kInt8);
 
-constexpr int bits_per_code(WeightFormat format) {
+constexpr int bits_per_value(WeightFormat format) {
   return format == WeightFormat::kBf16 ? 16 : format == WeightFormat::kMxfp4 ? 4 : 8;
 }
 
 /// Each run of this many columns of a quantised row has one ScaleWord, and rows are padded with zeros to whole runs.
 inline constexpr int kScaleRun = 128;
 
-/// The bits of the float that multiplies a run's codes. For MXFP4, a byte for each 32 columns, the first lowest, whose
-/// codes are multiplied by 2^(byte - 127).
+/// The bits of the float that multiplies a run's quantised values. For MXFP4, a byte for each 32 columns, the first
+/// lowest, whose quantised values are multiplied by 2^(byte - 127).
 using ScaleWord = uint32_t;
 inline constexpr int kMxfp4Block = 32;
 /// The kernels fold the scale into one bf16 product, which leaves room for values up to 6 x 2^27.
 inline constexpr int kMaxMxfp4ScaleByte = 154;
 
-/// Where a column's code lies in its row, counted in codes; of two in a byte, the first is the low nibble.
+/// Where a column's code lies in its row, counted in quantised values; of two in a byte, the first is the low nibble.
 ///
 /// Tensor cores cannot read MXFP4, or int8 beside bf16, so lanes unpack those. Within each 16 bytes, word w holds just
 /// the pairs of columns that lane w of a quad needs, with a pair's two halves 16 bits apart. MXFP4's
 /// words then have their bits spread, as mxfp4_word.h says.
-constexpr int code_place(WeightFormat format, int column) {
+constexpr int quant_place(WeightFormat format, int column) {
   if (format != WeightFormat::kMxfp4 && format != WeightFormat::kInt8) return column;
-  const int per_word = 32 / bits_per_code(format);
+  const int per_word = 32 / bits_per_value(format);
   const int within = column % (4 * per_word);
   return column - within + within / 2 % 4 * per_word + within / 8 + within % 2 * per_word / 2;
 }
@@ -60,7 +62,9 @@ struct Weight {
 
   constexpr bool is_quantised() const { return format != WeightFormat::kBf16; }
   constexpr int runs() const { return ceil_div(inputs, kScaleRun); }
-  constexpr int row_bytes() const { return (is_quantised() ? runs() * kScaleRun : inputs) * bits_per_code(format) / 8; }
+  constexpr int row_bytes() const {
+    return (is_quantised() ? runs() * kScaleRun : inputs) * bits_per_value(format) / 8;
+  }
 
   DSPARK_HOST_DEVICE const std::byte* row(int group, int output) const {
     return static_cast<const std::byte*>(data) + (int64_t{group} * group_rows + output) * row_bytes();
@@ -88,9 +92,9 @@ struct Weight {
   }
 
   /// Of the first group.
-  std::span<const std::byte> codes() const { return {row(0, 0), row(0, outputs)}; }
+  std::span<const std::byte> quants() const { return {row(0, 0), row(0, outputs)}; }
 
-  /// What a product reads.
+  /// What a GEMM reads.
   constexpr int64_t bytes() const {
     const int64_t scale_rows = !is_quantised() ? 0 : tiled ? ceil_div(outputs, kScaleRun) : outputs;
     return groups * (int64_t{outputs} * row_bytes() + scale_rows * runs() * int64_t{sizeof(ScaleWord)});

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "base/home.h"
+#include "base/host.h"
 #include "base/version.h"
 #include "runtime/settings/spelling.h"
 

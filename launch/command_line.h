@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/names.h"
-#include "runtime/job.h"
+#include "commands/experiment/job.h"
 
 namespace dspark {
 

@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "commands/experiment/experiment_keys.h"
 #include "launch/yaml_settings.h"
-#include "runtime/experiment_keys.h"
 #include "runtime/settings/setting.h"
 #include "runtime/settings/spelling.h"
 

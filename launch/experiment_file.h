@@ -1,7 +1,7 @@
 #pragma once
 
+#include "commands/experiment/experiment.h"
 #include "launch/command_line.h"
-#include "runtime/experiment.h"
 
 namespace dspark {
 

@@ -3,19 +3,19 @@
 #include <cstring>
 #include <exception>
 
+#include "commands/bench/command.h"
+#include "commands/doctor/command.h"
+#include "commands/experiment/logging.h"
+#include "commands/generate/command.h"
+#include "commands/plan/command.h"
+#include "commands/replay/command.h"
+#include "commands/reports/html/page.h"
+#include "commands/serve/command.h"
 #include "launch/command_line.h"
 #include "launch/experiment_file.h"
-#include "launch/logging.h"
 #include "launch/same_job.h"
-#include "launch/watchdog.h"
+#include "launch/watchdog/watchdog.h"
 #include "launch/world.h"
-#include "runtime/bench/command.h"
-#include "runtime/doctor/command.h"
-#include "runtime/generate/command.h"
-#include "runtime/plan/command.h"
-#include "runtime/replay/command.h"
-#include "runtime/reports/html/page.h"
-#include "runtime/service/command.h"
 
 namespace dspark {
 namespace {
@@ -88,10 +88,10 @@ int run_program(int argc, const char* const* argv) {
   const Invocation invocation = read_invocation(argc, argv);
   const Seconds timeout = invocation.experiment.drafter.timeout;
 
-  LastWill last_will;
-  Watchdog watchdog(last_will, timeout);
+  ShutdownHook shutdown_hook;
+  Watchdog watchdog(shutdown_hook, timeout);
   std::unique_ptr<Communicator> world = join_world(watchdog, timeout);
-  Job job{.world = *world, .output = invocation.line.output, .last_will = last_will};
+  Job job{.world = *world, .output = invocation.line.output, .shutdown_hook = shutdown_hook};
   if (invocation.line.command == Command::kServe) job.stop = watchdog.stop_on_signal();
   const int status = run_job(invocation, job);
   leave_world(std::move(world), watchdog, timeout);

@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/host_name.h"
+#include "base/host.h"
 #include "base/version.h"
-#include "runtime/reports/result_json.h"
+#include "commands/experiment/result_json.h"
 
 namespace dspark {
 namespace {

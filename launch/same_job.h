@@ -1,8 +1,8 @@
 #pragma once
 
 #include "collectives/communicator.h"
+#include "commands/experiment/experiment.h"
 #include "launch/command_line.h"
-#include "runtime/experiment.h"
 
 namespace dspark {
 

@@ -2,10 +2,10 @@
 
 #include <cstdlib>
 
-#include "base/host_name.h"
+#include "base/host.h"
 #include "collectives/launcher.h"
 #include "collectives/mpi_communicator.h"
-#include "launch/logging.h"
+#include "commands/experiment/logging.h"
 
 namespace dspark {
 namespace {
@@ -44,7 +44,7 @@ std::unique_ptr<Communicator> join_world(Watchdog& watchdog, Seconds timeout) {
 
   auto world = std::make_unique<MpiCommunicator>(MPI_COMM_WORLD, timeout + kMpiGrace);
   log_as_rank(world->rank());
-  watchdog.watch(connect_lifelines(*world, timeout + kMpiGrace));
+  watchdog.watch(connect_heartbeats(*world, timeout + kMpiGrace));
   world->set_timeout(timeout);
   return world;
 }

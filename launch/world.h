@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "collectives/communicator.h"
-#include "launch/watchdog.h"
+#include "launch/watchdog/watchdog.h"
 
 namespace dspark {
 

@@ -1,36 +1,38 @@
 dspark_layer(model
-  activations.cc
-  checkpoint.cc
-  context_encoder.cc
-  draft_heads.cc
-  draft_layer.cc
-  drafter_config.cc
-  drafter_model.cc
-  drafter_weights.cc
-  int4_matrix.cc
-  layer_table.cc
-  mla.cc
-  model_folder.cc
-  panel.cc
-  quantisers.cc
-  quantization_config.cc
-  resident_reader.cc
-  rope_config.cc
-  safetensors.cc
-  shard_index.cc
-  stored_matrix.cc
-  stored_tensor.cc
-  unimplemented.cc
-  uploader.cc
-  weight_files.cc
-  weight_table.cc
-  weights.cc
-  target/junction.cc
+  checkpoint/checkpoint.cc
+  checkpoint/config_checks.cc
+  checkpoint/int4_matrix.cc
+  checkpoint/model_folder.cc
+  checkpoint/quantization_config.cc
+  checkpoint/rope_config.cc
+  checkpoint/safetensors.cc
+  checkpoint/shard_index.cc
+  checkpoint/stored_matrix.cc
+  checkpoint/stored_tensor.cc
+  drafter/activations.cc
+  drafter/context_encoder.cc
+  drafter/draft_heads.cc
+  drafter/draft_layer.cc
+  drafter/drafter_config.cc
+  drafter/drafter_model.cc
+  drafter/drafter_weights.cc
+  layers/layer_table.cc
+  layers/mla.cc
+  layers/mla_shape.cc
   target/kda.cc
   target/moe.cc
+  target/residual_norm.cc
   target/target_config.cc
   target/target_layer.cc
   target/target_model.cc
   target/target_weights.cc
-  target/verifier.cc)
+  target/verifier.cc
+  weights/quantisers.cc
+  weights/tile.cc
+  weights/uploader.cc
+  weights/weight_files.cc
+  weights/weight_reader.cc
+  weights/weight_table.cc
+  weights/weights.cc)
 target_link_libraries(dspark_model PUBLIC dspark_collectives)
+dspark_precompile(dspark_model)

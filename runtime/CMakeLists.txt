@@ -1,86 +1,22 @@
 dspark_layer(runtime
-  blueprint.cc
-  borrowing.cc
-  drafter.cc
-  engine.cc
-  experiment.cc
-  inspection.cc
-  lead.cc
-  load.cc
-  local_drafter.cc
-  packed_taps.cc
-  plan_buffer.cc
-  round_buffer.cc
-  request_checks.cc
-  round_shapes.cc
-  startup.cc
-  tap_stage.cc
-  bench/ceilings.cc
-  bench/collective_sweep.cc
-  bench/command.cc
-  bench/floor.cc
-  bench/fusions.cc
-  bench/kda_layer.cc
-  bench/profile.cc
-  bench/reduction_trial.cc
-  bench/report_json.cc
-  bench/report_text.cc
-  bench/rounds.cc
-  bench/samples.cc
-  bench/target_command.cc
-  bench/target_passes.cc
-  captures/capture.cc
-  captures/capture_set.cc
-  captures/capture_writer.cc
-  captures/columns.cc
-  captures/deepspec_index.cc
-  captures/deepspec_layout.cc
-  captures/layouts.cc
-  captures/tap_layers.cc
-  captures/vllm_layout.cc
-  doctor/command.cc
-  generate/command.cc
-  generate/generation.cc
-  generate/preparation.cc
-  generate/prompts.cc
-  generate/relayed_drafter.cc
-  generate/results.cc
-  generate/speculation.cc
-  generate/summary_text.cc
-  plan/command.cc
-  plan/generation_plan.cc
-  replay/bad_captures.cc
-  replay/command.cc
-  replay/replay.cc
-  replay/replay_loop.cc
-  replay/results.cc
-  replay/resume.cc
-  replay/round_cursor.cc
-  replay/summary_text.cc
-  replay/tally.cc
-  replay/workload.cc
-  reports/acceptance.cc
-  reports/figure_text.cc
-  reports/html/bench_section.cc
-  reports/html/charts.cc
-  reports/html/layout.cc
-  reports/html/markup.cc
-  reports/html/page.cc
-  reports/html/run_section.cc
-  reports/html/sweep_section.cc
-  reports/latency_histogram.cc
-  reports/low_acceptance.cc
-  reports/output_folder.cc
-  reports/result_json.cc
-  reports/round_line.cc
-  reports/run_summary.cc
-  reports/sweep_table.cc
-  reports/text_table.cc
-  reports/top_logits.cc
-  reports/whole_file.cc
+  drafter/borrowing.cc
+  drafter/drafter.cc
+  drafter/driver_rank.cc
+  drafter/engine.cc
+  drafter/inspection.cc
+  drafter/load.cc
+  drafter/local_drafter.cc
+  drafter/packed_taps.cc
+  drafter/request_checks.cc
+  drafter/round_buffer.cc
+  drafter/shard_spec.cc
+  drafter/started_rank.cc
+  drafter/tap_stage.cc
+  engine/plan_buffer.cc
+  engine/round_plan.cc
+  engine/startup.cc
   service/address.cc
   service/channel.cc
-  service/command.cc
   service/connection.cc
   service/listener.cc
   service/network.cc
@@ -93,10 +29,8 @@ dspark_layer(runtime
   service/stream.cc
   settings/setting.cc
   settings/spelling.cc
-  sweep/points.cc
-  sweep/projection.cc
-  sweep/sweep.cc
   target/target.cc
-  target/target_blueprint.cc
-  target/target_engine.cc)
+  target/target_engine.cc
+  target/target_shard_spec.cc)
 target_link_libraries(dspark_runtime PUBLIC dspark_model ucx::ucp ucx::ucs PRIVATE Boost::headers)
+dspark_precompile(dspark_runtime)

@@ -1,6 +1,6 @@
 #include "collectives/cuda/add_rows.h"
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/vector.cuh"
+#include "kernels/cuda/common/launch.cuh"
+#include "kernels/cuda/common/vector.cuh"
 
 namespace dspark::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/bf16.h"
-#include "kernels/cuda/stream.h"
+#include "kernels/cuda/common/stream.h"
 #include "kernels/matrix.h"
 
 namespace dspark::cuda {

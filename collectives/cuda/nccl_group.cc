@@ -7,7 +7,7 @@
 
 #include "collectives/cuda/add_rows.h"
 #include "collectives/gpu_groups.h"
-#include "kernels/cuda/check.h"
+#include "kernels/cuda/common/api.h"
 
 namespace dspark::cuda {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "collectives/cuda/meeting.cuh"
+#include "collectives/cuda/lamport_exchange.cuh"
 #include "collectives/cuda/peer_kernels.h"
-#include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/common/epilogue.cuh"
 
 namespace dspark::cuda {
 namespace {
@@ -15,26 +15,26 @@ __device__ int owned_column(const Peers& peers, int cell) {
   return (cell / kWarpSize / peers.ranks * kWarpSize + cell % kWarpSize) * kVectorWidth;
 }
 
-__device__ Vector sum_cell(const Peers& peers, const PeerSum& sum, const Meeting& meeting, int row, int cell) {
+__device__ Vector sum_cell(const Peers& peers, const PeerSum& sum, const LamportExchange& exchange, int row, int cell) {
   if (sum.way == PeerSum::Way::kSpread) {
-    return meeting.spread(cell,
-                          meeting.owns(cell) ? load_vector(sum.in.row(row) + owned_column(peers, cell)) : Vector{});
+    return exchange.spread(cell,
+                           exchange.owns(cell) ? load_vector(sum.in.row(row) + owned_column(peers, cell)) : Vector{});
   }
   const Vector mine = load_vector(sum.in.row(row) + cell * kVectorWidth);
-  return sum.way == PeerSum::Way::kOneShot ? meeting.one_shot(cell, mine)
-                                           : meeting.spread(cell, meeting.scatter(cell, mine));
+  return sum.way == PeerSum::Way::kOneShot ? exchange.one_shot(cell, mine)
+                                           : exchange.spread(cell, exchange.scatter(cell, mine));
 }
 
-/// Calls `body(row, meeting)` for each of the block's rows.
+/// Calls `body(row, exchange)` for each of the block's rows.
 template <class Body>
 __device__ void meet_for_rows(const Peers& peers, int rows, bool closes, Body body) {
   wait_for_predecessor();
   let_successor_start();
   for (auto row = static_cast<int>(blockIdx.x); row < rows; row += static_cast<int>(gridDim.x)) {
-    const Meeting meeting(peers, row);
-    body(row, meeting);
+    const LamportExchange exchange(peers, row);
+    body(row, exchange);
     __syncthreads();
-    if (closes && threadIdx.x == 0) meeting.close();
+    if (closes && threadIdx.x == 0) exchange.close();
   }
 }
 
@@ -48,17 +48,17 @@ __device__ void for_each_cell(int width, Body body) {
 template <int kVectors>
 __global__ __launch_bounds__(kMaxRowThreads) void reduce_kernel(const __grid_constant__ Peers peers, const PeerSum sum,
                                                                 const Epilogue epilogue) {
-  prefetch_gain(epilogue);
-  meet_for_rows(peers, sum.in.rows, true, [&](int row, const Meeting& meeting) {
-    finish_row<kVectors>(epilogue, row, [&](int cell) { return sum_cell(peers, sum, meeting, row, cell); });
+  prefetch_norm_weight(epilogue);
+  meet_for_rows(peers, sum.in.rows, true, [&](int row, const LamportExchange& exchange) {
+    finish_row<kVectors>(epilogue, row, [&](int cell) { return sum_cell(peers, sum, exchange, row, cell); });
   });
 }
 
 __global__ __launch_bounds__(kMaxRowThreads) void sum_kernel(const __grid_constant__ Peers peers, const PeerSum sum,
                                                              const Matrix<Bf16> out) {
-  meet_for_rows(peers, out.rows, true, [&](int row, const Meeting& meeting) {
+  meet_for_rows(peers, out.rows, true, [&](int row, const LamportExchange& exchange) {
     for_each_cell(out.cols, [&](int cell) {
-      store_vector(out.row(row) + cell * kVectorWidth, sum_cell(peers, sum, meeting, row, cell));
+      store_vector(out.row(row) + cell * kVectorWidth, sum_cell(peers, sum, exchange, row, cell));
     });
   });
 }
@@ -66,10 +66,10 @@ __global__ __launch_bounds__(kMaxRowThreads) void sum_kernel(const __grid_consta
 __global__ __launch_bounds__(kMaxRowThreads) void scatter_kernel(const __grid_constant__ Peers peers,
                                                                  const Matrix<const Bf16> in,
                                                                  const Matrix<Bf16> owned) {
-  meet_for_rows(peers, in.rows, false, [&](int row, const Meeting& meeting) {
+  meet_for_rows(peers, in.rows, false, [&](int row, const LamportExchange& exchange) {
     for_each_cell(in.cols, [&](int cell) {
-      const Vector total = meeting.scatter(cell, load_vector(in.row(row) + cell * kVectorWidth));
-      if (meeting.owns(cell)) store_vector(owned.row(row) + owned_column(peers, cell), total);
+      const Vector total = exchange.scatter(cell, load_vector(in.row(row) + cell * kVectorWidth));
+      if (exchange.owns(cell)) store_vector(owned.row(row) + owned_column(peers, cell), total);
     });
   });
 }
@@ -81,12 +81,12 @@ __global__ __launch_bounds__(kWarpSize) void argmax_kernel(const __grid_constant
   let_successor_start();
   const auto row = static_cast<int>(blockIdx.x * kWarpSize + threadIdx.x);
   if (row >= count) return;
-  const Meeting meeting(peers, row);
+  const LamportExchange exchange(peers, row);
   Candidate best = candidates[row];
-  meeting.swap(0, {static_cast<uint32_t>(best), static_cast<uint32_t>(best >> 32), 0, 0},
-               [&](Vector other) { best = max(best, Candidate{other.y} << 32 | other.x); });
+  exchange.swap(0, {static_cast<uint32_t>(best), static_cast<uint32_t>(best >> 32), 0, 0},
+                [&](Vector other) { best = max(best, Candidate{other.y} << 32 | other.x); });
   candidates[row] = best;
-  meeting.close();
+  exchange.close();
 }
 
 Grid row_grid(const Peers& peers, int rows, int width) {

@@ -5,9 +5,9 @@
 #include <span>
 
 #include "collectives/cuda/peers.h"
-#include "kernels/add_norm.h"
 #include "kernels/candidate.h"
-#include "kernels/cuda/stream.h"
+#include "kernels/cuda/common/stream.h"
+#include "kernels/ops/add_norm.h"
 
 namespace dspark::cuda {
 

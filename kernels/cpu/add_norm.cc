@@ -1,6 +1,7 @@
 #include "base/parallel.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/floats.h"
+#include "kernels/ops/norm_latents.h"
 
 namespace dspark::cpu {
 

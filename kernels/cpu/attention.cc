@@ -1,12 +1,14 @@
+#include "kernels/ops/attention.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <vector>
 
 #include "base/parallel.h"
-#include "kernels/cpu/codes.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/floats.h"
+#include "kernels/cpu/quants.h"
 
 namespace dspark::cpu {
 namespace {
@@ -32,7 +34,7 @@ struct RunningSoftmax {
   }
 };
 
-void attend(const Attention& op, const Products& products, int request, Range queries) {
+void attend(const Attention& op, const Sgemm& sgemm, int request, Range queries) {
   const Cache& cache = op.cache;
   const int length = op.sequences.lengths[request];
   const int32_t* pages = op.sequences.pages + op.sequences.page_starts[request];
@@ -46,12 +48,12 @@ void attend(const Attention& op, const Products& products, int request, Range qu
     const Floats keys(count, cache.row_width());
     for (int i = 0; i < count; ++i) decode(cache, pages[first_key / kPageSize] * kPageSize + i, keys.row(i));
     const Floats scores(queries.size(), count);
-    products.add_transposed(q.view(), keys.view(), scores.view());
+    sgemm.add_transposed(q.view(), keys.view(), scores.view());
     for (int i = 0; i < queries.size(); ++i) {
       const int visible = std::clamp(op.visible_keys(length, queries.begin + i) - first_key, 0, count);
       softmax[i].absorb(scores.row(i), visible, op.scale, output.row(i));
     }
-    products.add(scores.view(), keys.view().columns({0, cache.latent_width}), output.view());
+    sgemm.add(scores.view(), keys.view().columns({0, cache.latent_width}), output.view());
   }
 
   for (int i = 0; i < queries.size(); ++i) {
@@ -66,7 +68,7 @@ void CpuDevice::run(const Attention& op) {
   constexpr int kTileRows = 32;
   const int tiles = ceil_div(op.query_rows(), kTileRows);
   parallel_for(threads_, op.sequences.count * tiles,
-               [&](int task) { attend(op, products_, task / tiles, even_part(op.query_rows(), task % tiles, tiles)); });
+               [&](int task) { attend(op, sgemm_, task / tiles, even_part(op.query_rows(), task % tiles, tiles)); });
 }
 
 }  // namespace dspark::cpu

@@ -10,20 +10,20 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "kernels/devices.h"
-#include "kernels/fill_codes.h"
-#include "kernels/overlap.h"
+#include "kernels/ops/fill_quants.h"
+#include "kernels/ops/overlap.h"
 
 namespace dspark {
 namespace cpu {
 
-CpuDevice::CpuDevice(int threads, bool batch_invariant) : threads_(threads), products_(batch_invariant) {
-  // Products are split over our threads. OpenBLAS's pthread build cannot tell, and would start its own under each.
+CpuDevice::CpuDevice(int threads, bool batch_invariant) : threads_(threads), sgemm_(batch_invariant) {
+  // GEMMs are split over our threads. OpenBLAS's pthread build cannot tell, and would start its own under each.
   if (openblas_get_parallel() == OPENBLAS_THREAD) openblas_set_num_threads(1);
 }
 
 // Each operation has all the threads already.
 void CpuDevice::run(const Overlap& op) {
-  for (const Linear& product : op.aside) run(product);
+  for (const Linear& gemm : op.aside) run(gemm);
   op.main();
 }
 
@@ -57,7 +57,7 @@ void CpuDevice::fill(const FillNoise& op) {
   });
 }
 
-void CpuDevice::fill_codes(const FillCodes& op) {
+void CpuDevice::fill_quants(const FillQuants& op) {
   parallel_for(threads_, op.out.rows, [&](int64_t row) {
     for (int col = 0; col < op.out.cols; ++col) op.out.row(row)[col] = op.word(row * op.out.cols + col);
   });

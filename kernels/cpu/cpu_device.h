@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/products.h"
+#include "kernels/cpu/sgemm.h"
 #include "kernels/device.h"
 
 namespace dspark::cpu {
@@ -16,7 +16,7 @@ class CpuDevice final : public Device {
   void run(const AddNorm& op) override;
   void run(const NormLatents& op) override;
   void run(const Embed& op) override;
-  void run(const RotateAndCache& op) override;
+  void run(const RopeAndCache& op) override;
   void run(const Attention& op) override;
   void run(const MarkovChain& op) override;
   void run(const Rescore& op) override;
@@ -37,16 +37,16 @@ class CpuDevice final : public Device {
   void run(const VerifySampled& op) override;
 
   DeviceKind kind() const override { return DeviceKind::kCpu; }
-  bool batch_invariant() const override { return products_.batch_invariant(); }
+  bool batch_invariant() const override { return sgemm_.batch_invariant(); }
   void activate() override {}
   Buffer allocate(int64_t bytes, Memory memory) override;
   int64_t free_bytes() const override;
   int64_t used_bytes() const override { return 0; }
   void fetch(void* to, const void* from, const int32_t* size) override;
   void fill(const FillNoise& op) override;
-  void fill_codes(const FillCodes& op) override;
+  void fill_quants(const FillQuants& op) override;
   void scan(Matrix<const Bf16> matrix) override;
-  Work record(Work work) override { return work; }
+  Work capture_graph(Work work) override { return work; }
   void wait() override {}
   double time(const Work& work) override;
 
@@ -54,7 +54,7 @@ class CpuDevice final : public Device {
   void copy_rows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes, int rows) override;
 
   int threads_;
-  Products products_;
+  Sgemm sgemm_;
 };
 
 }  // namespace dspark::cpu

@@ -1,4 +1,4 @@
-#include "kernels/delta_attention.h"
+#include "kernels/ops/delta_attention.h"
 
 #include <algorithm>
 #include <numeric>
@@ -59,7 +59,7 @@ struct Chunk {
         queries.row(t)[i] = convolved(op, segment, token, 0, head, i);
         keys.row(t)[i] = convolved(op, segment, token, 1, head, i);
         values.row(t)[i] = convolved(op, segment, token, 2, head, i);
-        decays.row(t)[i] = op.decay(op.forget_input(segment.rows.begin + token, head, i), rate);
+        rescales.row(t)[i] = op.decay(op.forget_input(segment.rows.begin + token, head, i), rate);
       }
       scale_to_length(queries.row(t), 1 / std::sqrt(static_cast<float>(width)));
       scale_to_length(keys.row(t), 1);
@@ -67,14 +67,14 @@ struct Chunk {
     }
   }
 
-  DeltaStep step(int t) const { return {keys.row(t).data(), decays.row(t).data(), updates.row(t).data()}; }
+  DeltaStep step(int t) const { return {keys.row(t).data(), rescales.row(t).data(), updates.row(t).data()}; }
 
   int rows;
   int width;
   Floats queries{rows, width};
   Floats keys{rows, width};
   Floats values{rows, width};
-  Floats decays{rows, width};
+  Floats rescales{rows, width};
   std::vector<float> strengths = std::vector<float>(rows);
   /// The results.
   Floats updates{rows, width};
@@ -94,24 +94,24 @@ void recur(const Chunk& chunk, Matrix<float> state) {
 }
 
 /// out += (each row of `probes`, decayed from the chunk's start) state^T. Returns the whole chunk's decay.
-std::vector<float> probe_state(const Products& products, const Chunk& chunk, const Floats& probes,
-                               Matrix<const float> state, const Floats& out) {
+std::vector<float> probe_state(const Sgemm& sgemm, const Chunk& chunk, const Floats& probes, Matrix<const float> state,
+                               const Floats& out) {
   const Floats decayed(chunk.rows, chunk.width);
   std::vector<float> decay(chunk.width, 1);
   for (int t = 0; t < chunk.rows; ++t) {
-    multiply(decay.data(), chunk.decays.row(t).data(), chunk.width);
+    multiply(decay.data(), chunk.rescales.row(t).data(), chunk.width);
     std::ranges::transform(probes.row(t), decay, decayed.row(t).begin(), std::multiplies());
   }
-  products.add_transposed(decayed.view(), state, out.view());
+  sgemm.add_transposed(decayed.view(), state, out.view());
   return decay;
 }
 
-/// Meets the state in three products. Keys decay in place as the chunk goes on, so no factor exceeds 1 and none can
+/// Meets the state in three GEMMs. Keys decay in place as the chunk goes on, so no factor exceeds 1 and none can
 /// overflow, however steep the gate.
-void solve(const Products& products, const Chunk& chunk, Matrix<float> state) {
+void solve(const Sgemm& sgemm, const Chunk& chunk, Matrix<float> state) {
   const int width = chunk.width;
-  probe_state(products, chunk, chunk.queries, state, chunk.outputs);
-  const std::vector<float> decay = probe_state(products, chunk, chunk.keys, state, chunk.updates);
+  probe_state(sgemm, chunk, chunk.queries, state, chunk.outputs);
+  const std::vector<float> decay = probe_state(sgemm, chunk, chunk.keys, state, chunk.updates);
 
   const Floats transposed_updates(width, chunk.rows);
   for (int t = 0; t < chunk.rows; ++t) {
@@ -130,7 +130,7 @@ void solve(const Products& products, const Chunk& chunk, Matrix<float> state) {
     }
   }
   for (int v = 0; v < width; ++v) multiply(state.row(v), decay.data(), width);
-  products.add(transposed_updates.view(), chunk.keys.view(), state);
+  sgemm.add(transposed_updates.view(), chunk.keys.view(), state);
 }
 
 void record(const DeltaAttention& op, int row, int head, const DeltaStep& step) {
@@ -142,7 +142,7 @@ void record(const DeltaAttention& op, int row, int head, const DeltaStep& step) 
   for_each_channel(memory, head, [&](int c) { memory.recorded_inputs(op.layer).row(row)[c] = op.qkv.row(row)[c]; });
 }
 
-void attend(const DeltaAttention& op, const Products& products, const Segment& segment, int head) {
+void attend(const DeltaAttention& op, const Sgemm& sgemm, const Segment& segment, int head) {
   const int width = op.memory.width;
   const int tokens = segment.rows.size();
   const bool tentative = op.form == DeltaForm::kTentative;
@@ -154,13 +154,13 @@ void attend(const DeltaAttention& op, const Products& products, const Segment& s
 
   for (int first = 0; first < tokens; first += kChunkRows) {
     const Chunk chunk(op, segment, head, {first, std::min(first + kChunkRows, tokens)});
-    op.form == DeltaForm::kChunked ? solve(products, chunk, state) : recur(chunk, state);
+    op.form == DeltaForm::kChunked ? solve(sgemm, chunk, state) : recur(chunk, state);
     for (int t = 0; t < chunk.rows; ++t) {
       const int row = segment.rows.begin + first + t;
       const float* output = chunk.outputs.row(t).data();
       const float scale = op.output_scale(dot(output, output, width));
       for (int i = 0; i < width; ++i) {
-        op.out.row(row)[head * width + i] = to_bf16(output[i] * op.output_gain(row, head, i) * scale);
+        op.out.row(row)[head * width + i] = to_bf16(output[i] * op.output_weight(row, head, i) * scale);
       }
       if (tentative) record(op, row, head, chunk.step(t));
     }
@@ -189,7 +189,7 @@ void CpuDevice::run(const DeltaAttention& op) {
   // Heads are the outer index, so that each thread gets its part of a long segment.
   parallel_for(threads_, op.memory.heads * std::ssize(op.segments), [&](int64_t task) {
     const Segment& segment = op.segments[task % op.segments.size()];
-    if (segment.rows.size() > 0) attend(op, products_, segment, static_cast<int>(task / std::ssize(op.segments)));
+    if (segment.rows.size() > 0) attend(op, sgemm_, segment, static_cast<int>(task / std::ssize(op.segments)));
   });
 }
 

@@ -1,3 +1,5 @@
+#include "kernels/ops/embed.h"
+
 #include <algorithm>
 
 #include "kernels/cpu/cpu_device.h"

@@ -1,3 +1,5 @@
+#include "kernels/ops/emit_drafts.h"
+
 #include <cmath>
 
 #include "kernels/cpu/cpu_device.h"

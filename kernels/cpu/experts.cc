@@ -1,4 +1,4 @@
-#include "kernels/experts.h"
+#include "kernels/ops/experts.h"
 
 #include <algorithm>
 #include <functional>

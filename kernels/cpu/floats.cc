@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/cpu/codes.h"
+#include "kernels/cpu/quants.h"
 
 namespace dspark::cpu {
 
@@ -30,7 +30,7 @@ void apply_norm(std::span<float> values, const Norm& norm) {
   float squares = 0;
   for (const float value : values) squares += value * value;
   const float scale = 1 / std::sqrt(squares / static_cast<float>(norm.width) + norm.epsilon);
-  for (size_t i = 0; i < values.size(); ++i) values[i] = values[i] * scale * to_float(norm.gain[i]);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = values[i] * scale * to_float(norm.weight[i]);
 }
 
 }  // namespace dspark::cpu

@@ -4,12 +4,12 @@
 #include <vector>
 
 #include "base/bf16.h"
-#include "kernels/add_norm.h"
 #include "kernels/matrix.h"
+#include "kernels/ops/add_norm.h"
 
 namespace dspark::cpu {
 
-/// A dense fp32 matrix. BLAS has no bf16 product, so operands are widened into these a panel at a time.
+/// A dense fp32 matrix. BLAS has no bf16 GEMM, so operands are widened into these a tile at a time.
 class Floats {
  public:
   Floats(int rows, int cols) : values_(static_cast<size_t>(rows) * cols), view_{values_.data(), rows, cols} {}

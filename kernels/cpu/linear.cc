@@ -1,16 +1,18 @@
+#include "kernels/ops/linear.h"
+
 #include <algorithm>
 
 #include "base/parallel.h"
-#include "kernels/cpu/codes.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/floats.h"
+#include "kernels/cpu/quants.h"
 
 namespace dspark::cpu {
 namespace {
 
-/// One row of the input, as the product sees it.
+/// One row of the input, as the GEMM sees it.
 void read_input(const Linear& op, int row, std::span<float> values) {
-  if (op.reads_codes()) {
+  if (op.reads_quants()) {
     decode(op.in.fp8, row, values);
     return;
   }
@@ -27,24 +29,24 @@ int rows_of(const Linear& op) { return op.routing ? op.routing.starts[op.weight.
 }  // namespace
 
 void CpuDevice::run(const Linear& op) {
-  constexpr int kPanelRows = 64;
+  constexpr int kTileOutputs = 64;
   const Weight& weight = op.weight;
   const Routing& routing = op.routing;
   const Floats in(rows_of(op), op.in.cols);
   parallel_for(threads_, rows_of(op), [&](int row) { read_input(op, row, in.row(row)); });
 
-  const int panels = ceil_div(weight.outputs, kPanelRows);
-  parallel_for(threads_, int64_t{weight.groups} * panels, [&](int64_t task) {
-    const auto group = static_cast<int>(task / panels);
-    const int first = static_cast<int>(task % panels) * kPanelRows;
-    const Range panel{first, std::min(first + kPanelRows, weight.outputs)};
+  const int tiles = ceil_div(weight.outputs, kTileOutputs);
+  parallel_for(threads_, int64_t{weight.groups} * tiles, [&](int64_t task) {
+    const auto group = static_cast<int>(task / tiles);
+    const int first = static_cast<int>(task % tiles) * kTileOutputs;
+    const Range tile{first, std::min(first + kTileOutputs, weight.outputs)};
     const Range rows = routing ? Range{routing.starts[group], routing.starts[group + 1]} : Range{0, op.in.rows};
     if (rows.size() == 0) return;
 
-    const Floats sums(rows.size(), panel.size());
+    const Floats sums(rows.size(), tile.size());
     const int first_input = group * op.in_group_stride();
-    products_.add_panel(in.view().row_range(rows).columns({first_input, first_input + weight.inputs}), weight, group,
-                        panel, sums.view());
+    sgemm_.add_tile(in.view().row_range(rows).columns({first_input, first_input + weight.inputs}), weight, group, tile,
+                    sums.view());
     for (int row = 0; row < rows.size(); ++row) {
       write_rounded(sums.row(row), op.out.row(rows.begin + row) + group * op.out_group_stride() + first);
     }

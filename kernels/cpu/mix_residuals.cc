@@ -1,4 +1,4 @@
-#include "kernels/mix_residuals.h"
+#include "kernels/ops/mix_residuals.h"
 
 #include <algorithm>
 #include <cmath>

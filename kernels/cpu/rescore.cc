@@ -1,3 +1,5 @@
+#include "kernels/ops/rescore.h"
+
 #include <algorithm>
 #include <cmath>
 

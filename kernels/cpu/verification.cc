@@ -1,4 +1,4 @@
-#include "kernels/verification.h"
+#include "kernels/ops/verification.h"
 
 #include <functional>
 #include <limits>
@@ -67,7 +67,7 @@ void CpuDevice::run(const BestTokens& op) {
 }
 
 void CpuDevice::run(const VerifyGreedy& op) {
-  for (int request = 0; request < op.proposals.requests(); ++request) op.rulings[request] = op.rule(request);
+  for (int request = 0; request < op.proposals.requests(); ++request) op.verify_results[request] = op.rule(request);
 }
 
 void CpuDevice::run(const Softmax& op) {
@@ -76,7 +76,7 @@ void CpuDevice::run(const Softmax& op) {
 
 void CpuDevice::run(const VerifySampled& op) {
   parallel_for(threads_, op.proposals.requests(),
-               [&](int request) { op.rulings[request] = op.rule(request, VocabularyScan{op.target.cols}); });
+               [&](int request) { op.verify_results[request] = op.rule(request, VocabularyScan{op.target.cols}); });
 }
 
 }  // namespace dspark::cpu

@@ -15,7 +15,7 @@ target_sources(dspark_kernels PRIVATE
   attention.cu
   blas.cc
   caller_gpu.cc
-  check.cc
+  common/api.cc
   cuda_device.cc
   delta_attention.cu
   delta_chunks.cu
@@ -24,7 +24,7 @@ target_sources(dspark_kernels PRIVATE
   emit_drafts.cu
   experts.cu
   fetch.cu
-  fill_codes.cu
+  fill_quants.cu
   fill_noise.cu
   kernels_await_predecessors.cu
   linear.cu
@@ -35,11 +35,11 @@ target_sources(dspark_kernels PRIVATE
   operations.cc
   phase.cc
   rescore.cu
-  rotate_and_cache.cu
+  rope_and_cache.cu
   scan.cu
   side_stream.cc
   survey.cc
-  token_tiles.cu
+  common/token_tiles.cu
   verification.cu
   hopper/linear_tiling.cc
   hopper/tensor_map.cc

@@ -1,9 +1,9 @@
-// The steps that make a product's input value by value. A thread takes a vector.
+// The steps that make a GEMM's input value by value. A thread takes a vector.
 
-#include "kernels/cuda/codes.cuh"
-#include "kernels/cuda/gated.cuh"
+#include "kernels/cuda/common/gated.cuh"
+#include "kernels/cuda/common/launch.cuh"
+#include "kernels/cuda/common/quants.cuh"
 #include "kernels/cuda/kernels.h"
-#include "kernels/cuda/launch.cuh"
 
 namespace dspark::cuda {
 namespace {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/common/epilogue.cuh"
 #include "kernels/cuda/kernels.h"
 
 namespace dspark::cuda {
@@ -8,7 +8,7 @@ namespace {
 
 template <int kVectors>
 __device__ void add_norm_row(const AddNorm& op) {
-  prefetch_gain(op.epilogue);
+  prefetch_norm_weight(op.epilogue);
   begin_short_kernel();
   const auto row = static_cast<int>(blockIdx.x);
   finish_row<kVectors>(op.epilogue, row, [&](int i) { return load_vector(op.sum.row(row) + i * kVectorWidth); });

@@ -4,8 +4,8 @@
 // every GPU since Ampere. No warp can hold 16 whole rows, so two warps share them. Each scores half of the channels,
 // they add their scores, and each then sums half of the value columns.
 
-#include "kernels/cuda/attention_tile.cuh"
-#include "kernels/cuda/codes.cuh"
+#include "kernels/cuda/common/attention_tile.cuh"
+#include "kernels/cuda/common/quants.cuh"
 #include "kernels/cuda/kernels.h"
 
 namespace dspark::cuda {
@@ -20,7 +20,7 @@ constexpr int kHalfRow = kMaxGpuCacheRowWidth / 2;
 using KeyTile = Bf16[kKeys][kMaxGpuCacheRowWidth + kVectorWidth];
 using HalfQueries = uint4[kHalfRow / 16];
 using Scores = float[kKeys / 2];
-using Weights = uint32_t[kKeys / 4];
+using Probabilities = uint32_t[kKeys / 4];
 
 struct Shared {
   KeyTile keys[2];
@@ -56,8 +56,8 @@ __device__ void start_loading_keys(const Cache& cache, int slot, int count, KeyT
     const int col = (i * kThreadsPerRow + lane() % kThreadsPerRow) * kVectorWidth;
     const bool valid = key < count && col < cache.row_width();
     if (valid && col < cache.latent_width && cache.format == CacheFormat::kFp8) {
-      const uint2 codes = *reinterpret_cast<const uint2*>(row.codes() + col);
-      store_vector(&tile[key][col], decode_cached(codes, row.scales[col / kScaleRun]));
+      const uint2 quants = *reinterpret_cast<const uint2*>(row.quants() + col);
+      store_vector(&tile[key][col], decode_cached(quants, row.scales[col / kScaleRun]));
     } else {
       // In bf16, the latent ends where the key begins.
       copy_async(&tile[key][col], row.key + (valid ? col - cache.latent_width : 0), valid);
@@ -91,10 +91,11 @@ __device__ void score(const HalfQueries& queries, const KeyTile& keys, Shared& s
   }
 }
 
-__device__ void add_values(const Weights& weights, const KeyTile& keys, HalfOutput& output) {
+__device__ void add_values(const Probabilities& probabilities, const KeyTile& keys, HalfOutput& output) {
 #pragma unroll
   for (int step = 0; step < kKeys / 16; ++step) {
-    const uint4 packed{weights[4 * step], weights[4 * step + 1], weights[4 * step + 2], weights[4 * step + 3]};
+    const uint4 packed{probabilities[4 * step], probabilities[4 * step + 1], probabilities[4 * step + 2],
+                       probabilities[4 * step + 3]};
 #pragma unroll
     for (int j = 0; j < kHalfLatent / 16; ++j) {
       const int col = half() * kHalfLatent + 16 * j + lane() / 16 * 8;
@@ -148,10 +149,10 @@ __device__ void attend(const SplitAttention& split, const Segment& segment, Shar
       OnlineSoftmax::mask(scores, 0, op.visible_keys(length, first_query()) - key);
       OnlineSoftmax::mask(scores, 1, op.visible_keys(length, first_query() + 8) - key);
     }
-    Weights weights;
-    const float first_decay = softmax.absorb(scores, 0, weights);
-    shrink(output, first_decay, softmax.absorb(scores, 1, weights));
-    add_values(weights, tile_at(key), output);
+    Probabilities probabilities;
+    const float first_rescale = softmax.absorb(scores, 0, probabilities);
+    shrink(output, first_rescale, softmax.absorb(scores, 1, probabilities));
+    add_values(probabilities, tile_at(key), output);
   }
   __syncthreads();  // before the next segment's keys arrive
 

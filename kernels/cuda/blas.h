@@ -7,12 +7,12 @@
 #include <map>
 #include <optional>
 
-#include "kernels/cuda/handle.h"
-#include "kernels/linear.h"
+#include "kernels/cuda/common/api.h"
+#include "kernels/ops/linear.h"
 
 namespace dspark::cuda {
 
-/// Products of many rows, by cuBLASLt. Its heuristic picks each shape's algorithm, never a timing, so runs repeat.
+/// GEMMs of many rows, by cuBLASLt. Its heuristic picks each shape's algorithm, never a timing, so runs repeat.
 class Blas {
  public:
   static constexpr int64_t kWorkspaceBytes = 32 << 20;
@@ -22,15 +22,15 @@ class Blas {
 
   /// True of bf16. Of the rest it takes only FP8 in tiles, on Hopper, and not in every shape.
   bool can_run(const Linear& op);
-  /// An FP8 product's input must be given as codes.
+  /// An FP8 GEMM's input must be given as quantised values.
   void run(const Linear& op);
 
  private:
-  using Product = Handle<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
+  using Gemm = Handle<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
   using Layout = Handle<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
   struct Plan {
-    Product product;
+    Gemm gemm;
     Layout weight;
     Layout in;
     Layout out;

@@ -1,9 +1,8 @@
 #include "kernels/caller_gpu.h"
 
 #include "base/error.h"
-#include "kernels/cuda/check.h"
+#include "kernels/cuda/common/api.h"
 #include "kernels/cuda/cuda_device.h"
-#include "kernels/cuda/driver.h"
 
 namespace dspark {
 namespace {

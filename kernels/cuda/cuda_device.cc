@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "kernels/cuda/check.h"
+#include "kernels/cuda/common/api.h"
 #include "kernels/cuda/kernels.h"
 
 namespace dspark {
@@ -51,7 +51,7 @@ CudaDevice::CudaDevice(int index, Seconds timeout, KernelSet kernels, bool batch
   end_.reset(make_event());
   blas_.emplace(handle, arena_.array<std::byte>(Blas::kWorkspaceBytes));
   scratch_ = arena_.array<std::byte>(std::max(kScratchBytes, SplitAttention::even_parts_bytes(stream_.sm_count)));
-  markov_meeting_ = arena_.array<uint32_t>(1);
+  markov_barrier_ = arena_.array<uint32_t>(1);
 }
 
 void CudaDevice::activate() { check(cudaSetDevice(index_), "select the GPU"); }
@@ -89,7 +89,7 @@ void CudaDevice::fill(const FillNoise& op) { fill_noise(stream_, op); }
 
 void CudaDevice::scan(Matrix<const Bf16> matrix) { cuda::scan(stream_, matrix); }
 
-Work CudaDevice::record(Work work) {
+Work CudaDevice::capture_graph(Work work) {
   check(cudaStreamBeginCapture(stream_.handle, cudaStreamCaptureModeRelaxed), "start recording a graph");
   cudaGraph_t captured = nullptr;
   try {

@@ -4,10 +4,10 @@
 
 #include "kernels/arena.h"
 #include "kernels/cuda/blas.h"
-#include "kernels/cuda/handle.h"
+#include "kernels/cuda/common/api.h"
+#include "kernels/cuda/common/split_attention.h"
+#include "kernels/cuda/common/stream.h"
 #include "kernels/cuda/side_stream.h"
-#include "kernels/cuda/split_attention.h"
-#include "kernels/cuda/stream.h"
 #include "kernels/devices.h"
 
 namespace dspark::cuda {
@@ -28,7 +28,7 @@ class CudaDevice final : public Device {
   void run(const AddNorm& op) override;
   void run(const NormLatents& op) override;
   void run(const Embed& op) override;
-  void run(const RotateAndCache& op) override;
+  void run(const RopeAndCache& op) override;
   void run(const Attention& op) override;
   void run(const MarkovChain& op) override;
   void run(const Rescore& op) override;
@@ -56,9 +56,9 @@ class CudaDevice final : public Device {
   int64_t used_bytes() const override;
   void fetch(void* to, const void* from, const int32_t* size) override;
   void fill(const FillNoise& op) override;
-  void fill_codes(const FillCodes& op) override;
+  void fill_quants(const FillQuants& op) override;
   void scan(Matrix<const Bf16> matrix) override;
-  Work record(Work work) override;
+  Work capture_graph(Work work) override;
   void wait() override;
   double time(const Work& work) override;
 
@@ -83,9 +83,9 @@ class CudaDevice final : public Device {
   Event end_;
   Arena arena_{*this};
   std::optional<Blas> blas_;
-  /// For what lives only within one operation: attention's parts, or a product's tiles or quantised input.
+  /// For what lives only within one operation: attention's parts, or a GEMM's tiles or quantised input.
   std::byte* scratch_ = nullptr;
-  uint32_t* markov_meeting_ = nullptr;
+  uint32_t* markov_barrier_ = nullptr;
 };
 
 }  // namespace dspark::cuda

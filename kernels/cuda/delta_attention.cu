@@ -101,7 +101,7 @@ __device__ void prefetch_parameters(const DeltaAttention& op, const Segment& seg
   if (part == kDecay) {
     prefetch_to_l2(op.forget_bias + column);
     prefetch_to_l2(op.log_rates + head);
-    prefetch_to_l2(op.norm_gain + index);
+    prefetch_to_l2(op.norm_weight + index);
     return;
   }
   for (int tap = 0; tap < kConvolutionTaps; ++tap)
@@ -116,7 +116,7 @@ __device__ void prepare(const DeltaAttention& op, const delta::HeadTokens& at, T
   const int index = static_cast<int>(threadIdx.x) % kWidth;
   const float strength = at.strength(op, index);
   float values[kTokensAtOnce];
-  part == kDecay ? at.decays(op, index, values) : at.convolve(op, part, index, values);
+  part == kDecay ? at.rescales(op, index, values) : at.convolve(op, part, index, values);
 #pragma unroll
   for (int t = 0; t < kTokensAtOnce; ++t) tokens[t].inputs[part][index] = values[t];
   if (threadIdx.x < kTokensAtOnce) tokens[index].strength = strength;

@@ -5,7 +5,7 @@
 //   [U | O] = known + S probes^T        S <- S diag(decay) + U keys
 //
 // One kernel works out those four terms, for all chunks at once. A second carries the state from chunk to chunk, which
-// is all that is serial, in two tensor-core products each. A third norms and gates the outputs. Each factor of a
+// is all that is serial, in two tensor-core GEMMs each. A third norms and gates the outputs. Each factor of a
 // product is the sum of two bf16, so the state keeps 16 bits where one would leave it 8.
 
 #include <algorithm>
@@ -45,7 +45,7 @@ struct SplitRows {
     low[token][index] = narrow(value - widen(rounded));
   }
 
-  /// For a product that sums over the tile's channels.
+  /// For a GEMM that sums over the tile's channels.
   __device__ Split across_channels(int tile) const {
     const int token = lane() % 8 + lane() / 16 * 8;
     const int index = tile * kTile + lane() / 8 % 2 * 8;
@@ -112,10 +112,10 @@ struct PlacedSegment {
 /// A chunk's inputs, and how its tokens meet.
 struct Tokens {
   float vectors[2][kTile][kWidth];  // queries and keys
-  float decays[kTile][kWidth];
+  float rescales[kTile][kWidth];
   float strengths[kTile];
   /// [part][t][j <= t]: token t's query or key, times token j's key as it has decayed by then.
-  float meetings[2][kTile][kTile];
+  float dots[2][kTile][kTile];
 };
 
 /// A few lanes take each key. It decays in place, so no factor exceeds 1 and none can overflow, however steep the gate.
@@ -130,7 +130,7 @@ __device__ void meet(Tokens& tokens, SplitRows& decayed_keys) {
   for (int t = warp() * (kWarpSize / kLanes); t < kTile; ++t) {
     if (t > j) {
 #pragma unroll
-      for (int i = 0; i < kTile; ++i) key[i] *= tokens.decays[t][index(i)];
+      for (int i = 0; i < kTile; ++i) key[i] *= tokens.rescales[t][index(i)];
     }
 #pragma unroll
     for (int part = kQuery; part <= kKey; ++part) {
@@ -138,7 +138,7 @@ __device__ void meet(Tokens& tokens, SplitRows& decayed_keys) {
 #pragma unroll
       for (int i = 0; i < kTile; ++i) sum += key[i] * tokens.vectors[part][t][index(i)];
       for (int distance = 1; distance < kLanes; distance *= 2) sum += __shfl_xor_sync(kWholeWarp, sum, distance);
-      if (lane() % kLanes == 0) tokens.meetings[part][t][j] = sum;
+      if (lane() % kLanes == 0) tokens.dots[part][t][j] = sum;
     }
   }
 #pragma unroll
@@ -152,12 +152,12 @@ __device__ void substitute(const Tokens& tokens, float (&values)[kTile], Chunk& 
   float decay = 1;
 #pragma unroll
   for (int t = 0; t < kTile; ++t) {
-    decay *= tokens.decays[t][index];
+    decay *= tokens.rescales[t][index];
     probes[t] = tokens.vectors[kKey][t][index] * decay;
 #pragma unroll
     for (int j = 0; j < t; ++j) {
-      probes[t] += tokens.meetings[kKey][t][j] * probes[j];
-      values[t] -= tokens.meetings[kKey][t][j] * values[j];
+      probes[t] += tokens.dots[kKey][t][j] * probes[j];
+      values[t] -= tokens.dots[kKey][t][j] * values[j];
     }
     probes[t] *= -tokens.strengths[t];
     values[t] *= tokens.strengths[t];
@@ -166,8 +166,8 @@ __device__ void substitute(const Tokens& tokens, float (&values)[kTile], Chunk& 
     float output = 0;
 #pragma unroll
     for (int j = 0; j <= t; ++j) {
-      output_probe += tokens.meetings[kQuery][t][j] * probes[j];
-      output += tokens.meetings[kQuery][t][j] * values[j];
+      output_probe += tokens.dots[kQuery][t][j] * probes[j];
+      output += tokens.dots[kQuery][t][j] * values[j];
     }
     chunk.factors.update_probes.put(t, index, probes[t]);
     chunk.factors.output_probes.put(t, index, output_probe);
@@ -190,8 +190,8 @@ __global__ __launch_bounds__(kWidth) void prepare_chunks_kernel(const DeltaAtten
 #pragma unroll
     for (int t = 0; t < kTile; ++t) rows[t][index] = values[t];
   };
-  at.decays(op, index, values);
-  share(tokens.decays);
+  at.rescales(op, index, values);
+  share(tokens.rescales);
   for (int part = kQuery; part <= kValue; ++part) {
     at.convolve(op, part, index, values);
     if (part != kValue) share(tokens.vectors[part]);

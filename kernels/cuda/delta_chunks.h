@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <span>
 
-#include "kernels/cuda/stream.h"
-#include "kernels/delta_attention.h"
+#include "kernels/cuda/common/stream.h"
+#include "kernels/ops/delta_attention.h"
 
 namespace dspark::cuda {
 

@@ -2,9 +2,9 @@
 
 // What the recurrent and the chunked form of delta attention do alike, before and after they meet the state.
 
-#include "kernels/cuda/block_sum.cuh"
-#include "kernels/cuda/ptx.cuh"
-#include "kernels/delta_attention.h"
+#include "kernels/cuda/common/block_sum.cuh"
+#include "kernels/cuda/common/ptx.cuh"
+#include "kernels/ops/delta_attention.h"
 
 namespace dspark::cuda::delta {
 
@@ -43,7 +43,7 @@ struct HeadTokens {
   }
 
   template <int kTokens>
-  __device__ void decays(const DeltaAttention& op, int index, float (&values)[kTokens]) const {
+  __device__ void rescales(const DeltaAttention& op, int index, float (&values)[kTokens]) const {
     const int within = min(index, op.memory.width - 1);
     float inputs[kTokens];
 #pragma unroll
@@ -88,7 +88,7 @@ __device__ inline void emit(const DeltaAttention& op, int row, int head, const f
 #pragma unroll
   for (int i = 0; i < kWidth / kWarpSize; ++i) {
     const int index = min(i * kWarpSize + lane(), width - 1);
-    values[i] = output[index] * op.output_gain(row, head, index);
+    values[i] = output[index] * op.output_weight(row, head, index);
   }
   const float scale = op.output_scale(sum_of_squares(output, width));
 #pragma unroll

@@ -1,7 +1,7 @@
+#include "kernels/cuda/common/launch.cuh"
+#include "kernels/cuda/common/vector.cuh"
 #include "kernels/cuda/cuda_device.h"
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/vector.cuh"
-#include "kernels/elementwise.h"
+#include "kernels/ops/elementwise.h"
 
 namespace dspark::cuda {
 namespace {

@@ -1,8 +1,8 @@
-#include "kernels/cuda/contest.cuh"
+#include "kernels/cuda/common/ptx.cuh"
+#include "kernels/cuda/common/running_argmax.cuh"
 #include "kernels/cuda/cuda_device.h"
-#include "kernels/cuda/ptx.cuh"
-#include "kernels/experts.h"
 #include "kernels/gate_function.h"
+#include "kernels/ops/experts.h"
 
 namespace dspark::cuda {
 namespace {

@@ -1,7 +1,7 @@
 // A kernel rather than a copy node: it can read its size.
 
+#include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/kernels.h"
-#include "kernels/cuda/launch.cuh"
 
 namespace dspark::cuda {
 namespace {

@@ -1,6 +1,6 @@
+#include "kernels/cuda/common/launch.cuh"
+#include "kernels/cuda/common/vector.cuh"
 #include "kernels/cuda/kernels.h"
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/vector.cuh"
 
 namespace dspark::cuda {
 namespace {

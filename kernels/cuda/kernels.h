@@ -4,10 +4,15 @@
 
 #include <optional>
 
-#include "kernels/cuda/split_attention.h"
-#include "kernels/cuda/stream.h"
-#include "kernels/cuda/token_tiles.h"
+#include "kernels/cuda/common/split_attention.h"
+#include "kernels/cuda/common/stream.h"
+#include "kernels/cuda/common/token_tiles.h"
 #include "kernels/operations.h"
+#include "kernels/ops/embed.h"
+#include "kernels/ops/emit_drafts.h"
+#include "kernels/ops/norm_latents.h"
+#include "kernels/ops/rescore.h"
+#include "kernels/ops/rope_and_cache.h"
 #include "kernels/random.h"
 
 namespace dspark::cuda {
@@ -16,8 +21,6 @@ namespace dspark::cuda {
 bool kernels_await_predecessors();
 
 inline constexpr int kMaxFewRows = 16;
-/// Into tiles of at most `width`. With a routing, their list is left in `scratch`.
-TokenTiles deal_rows(const Stream& stream, const Linear& op, int width, std::byte* scratch);
 /// With a `gate`, the weight's two halves give one output, as in GatedLinear. `scratch` is for deal_rows().
 void linear(const Stream& stream, const Linear& op, std::optional<GateFunction> gate, std::byte* scratch);
 /// out = function(first half of a row, its second half).
@@ -26,7 +29,7 @@ void quantise(const Stream& stream, const Quantise& op);
 void add_norm(const Stream& stream, const AddNorm& op);
 void norm_latents(const Stream& stream, const NormLatents& op);
 void embed(const Stream& stream, const Embed& op);
-void rotate_and_cache(const Stream& stream, const RotateAndCache& op);
+void rope_and_cache(const Stream& stream, const RopeAndCache& op);
 void attention(const Stream& stream, const SplitAttention& split);
 void merge_attention(const Stream& stream, const SplitAttention& split);
 void markov_chain(const Stream& stream, const MarkovChain& op);

@@ -1,4 +1,4 @@
-#include "kernels/cuda/check.h"
+#include "kernels/cuda/common/api.h"
 #include "kernels/cuda/kernels.h"
 
 namespace dspark::cuda {

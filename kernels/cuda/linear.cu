@@ -1,13 +1,13 @@
-// The portable product, for a round of one or two requests, which is bound by reading the weights. Several warps share
+// The portable GEMM, for a round of one or two requests, which is bound by reading the weights. Several warps share
 // 16 weight rows and take turns along them, so that a block reads long runs of each row. It also takes what cuBLASLt
 // cannot, 16 tokens at a time; the order of a sum depends on the weight alone.
 
 #include <algorithm>
 #include <bit>
 
+#include "kernels/cuda/common/launch.cuh"
+#include "kernels/cuda/common/weight_tile.cuh"
 #include "kernels/cuda/kernels.h"
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/weight_panel.cuh"
 
 namespace dspark::cuda {
 namespace {
@@ -25,7 +25,7 @@ struct Params {
 template <WeightFormat kFormat>
 __device__ TokenRun<kFormat> load_tokens(const Linear& op, int row, int group, int run) {
   if constexpr (kFormat == WeightFormat::kFp8) {
-    if (op.reads_codes()) return TokenRun<kFormat>::of(op.in.fp8, row, run);
+    if (op.reads_quants()) return TokenRun<kFormat>::of(op.in.fp8, row, run);
   }
   return TokenRun<kFormat>::of(op.in.row(row) + group * op.in_group_stride(), run, op.weight.inputs);
 }
@@ -65,14 +65,14 @@ __global__ __launch_bounds__(kWarps* kWarpSize) void linear_kernel(const __grid_
   const uint64_t policy = l2_policy(p.tiles.count <= op.weight.groups);
 
   int run = warp() % p.team_size;
-  WeightPanel<kFormat> next;
+  WeightTile<kFormat> next;
   next.load(op.weight, rows, run, policy);
   wait_for_predecessor();
   let_successor_start();
 
   float sums[kTiles][4]{};
   for (; run < op.weight.runs(); run += p.team_size) {
-    const WeightPanel<kFormat> current = next;
+    const WeightTile<kFormat> current = next;
     next.load(op.weight, rows, run + p.team_size, policy);
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/contest.cuh"
+#include "kernels/cuda/common/launch.cuh"
+#include "kernels/cuda/common/running_argmax.cuh"
+#include "kernels/cuda/common/weight_tile.cuh"
 #include "kernels/cuda/kernels.h"
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/weight_panel.cuh"
 
 namespace dspark::cuda {
 namespace {
@@ -37,19 +37,19 @@ __global__ __launch_bounds__(kWarps* kWarpSize,
   const int stride = static_cast<int>(gridDim.x) * kWarps;
   const auto column = [&](int tile) { return kTile * (op.first_step % 2 != 0 ? tiles - 1 - tile : tile) + quad(); };
 
-  WeightPanel<kFormat> panels[kRunsAtOnce];
-  const auto load_panels = [&](int tile, int first_run) {
+  WeightTile<kFormat> weights[kRunsAtOnce];
+  const auto load_weights = [&](int tile, int first_run) {
     if (tile >= tiles) return;
     const QuadRows rows(op.projection, 0, column(tile), column(tile) + 8);
 #pragma unroll
-    for (int i = 0; i < kRunsAtOnce; ++i) panels[i].load(op.projection, rows, first_run + i, l2_policy(false));
+    for (int i = 0; i < kRunsAtOnce; ++i) weights[i].load(op.projection, rows, first_run + i, l2_policy(false));
   };
   int tile = static_cast<int>(blockIdx.x) * kWarps + warp();
-  load_panels(tile, 0);
-  Contest<kRequests> contest(op, static_cast<int>(blockIdx.y) * kRequests);
+  load_weights(tile, 0);
+  RunningArgmax<kRequests> argmax(op, static_cast<int>(blockIdx.y) * kRequests);
   wait_for_predecessor();
   for (int task = warp(); task < runs * kTiles; task += kWarps) {
-    const int32_t previous = token_of(op.previous[contest.request(task % kTiles * 8 + quad())]);
+    const int32_t previous = token_of(op.previous[argmax.request(task % kTiles * 8 + quad())]);
     embeddings[task / kTiles][task % kTiles][lane()] =
         TokenRun<kFormat>::of(op.embedding.row(previous), task / kTiles, op.embedding.cols);
   }
@@ -60,20 +60,20 @@ __global__ __launch_bounds__(kWarps* kWarpSize,
     float sums[kRequests / 2];
 #pragma unroll
     for (int i = 0; i < kRequests / 2; ++i) {
-      const Bf16* base = op.base.row(contest.request(contest.place(i / 2)));
+      const Bf16* base = op.base.row(argmax.request(argmax.place(i / 2)));
       sums[value_index(i % 2, i / 2)] = widen(base[min(column(tile) + 8 * (i % 2), op.base.cols - 1)]);
     }
     for (int run = 0; run < runs; run += kRunsAtOnce) {
-      if (run > 0) load_panels(tile, run);
+      if (run > 0) load_weights(tile, run);
 #pragma unroll
       for (int i = 0; i < kRunsAtOnce * kTiles; ++i) {
-        panels[i / kTiles].multiply(embeddings[run + i / kTiles][i % kTiles][lane()], &sums[4 * (i % kTiles)]);
+        weights[i / kTiles].multiply(embeddings[run + i / kTiles][i % kTiles][lane()], &sums[4 * (i % kTiles)]);
       }
     }
-    load_panels(tile + stride, 0);
-    contest.consider(0, column(tile), sums);
+    load_weights(tile + stride, 0);
+    argmax.consider(0, column(tile), sums);
   }
-  contest.publish(0, kWarps, shared.bests);
+  argmax.publish(0, kWarps, shared.bests);
 }
 
 template <WeightFormat kFormat, int kRequests = 32>

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/cuda/block_sum.cuh"
+#include "kernels/cuda/common/block_sum.cuh"
+#include "kernels/cuda/common/ptx.cuh"
 #include "kernels/cuda/kernels.h"
-#include "kernels/cuda/ptx.cuh"
 
 namespace dspark::cuda {
 namespace {

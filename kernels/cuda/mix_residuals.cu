@@ -1,8 +1,8 @@
 // One block takes one row. It scores all the candidates at one barrier, and then reads them again, from the cache.
 
+#include "kernels/cuda/common/epilogue.cuh"
 #include "kernels/cuda/cuda_device.h"
-#include "kernels/cuda/epilogue.cuh"
-#include "kernels/mix_residuals.h"
+#include "kernels/ops/mix_residuals.h"
 
 namespace dspark::cuda {
 namespace {
@@ -38,7 +38,7 @@ __global__ __launch_bounds__(kMaxRowThreads) void mix_residuals_kernel(const Mix
   for_each_vector<kVectors>(width, [&](int v, int col) {
     query[v] = Floats::of(load_vector(op.query.row(0) + col)) * Floats::of(load_vector(op.query.row(1) + col));
   });
-  prefetch_gain(op.epilogue);
+  prefetch_norm_weight(op.epilogue);
   begin_short_kernel();
 
   for_each_vector<kVectors>(width, [&](int /*v*/, int col) {

@@ -1,7 +1,7 @@
 #include <cuda_fp16.h>
 
 #include "kernels/caller_gpu.h"
-#include "kernels/cuda/check.h"
+#include "kernels/cuda/common/api.h"
 #include "kernels/cuda/cuda_device.h"
 
 namespace dspark {

@@ -8,7 +8,7 @@
 #include "kernels/cuda/hopper/linear_tiling.h"
 #include "kernels/cuda/hopper/wide_tiling.h"
 #include "kernels/cuda/kernels.h"
-#include "kernels/overlap.h"
+#include "kernels/ops/overlap.h"
 
 namespace dspark::cuda {
 namespace {
@@ -38,7 +38,7 @@ void CudaDevice::run_own_kernel(const Linear& op, std::optional<GateFunction> ga
   (stream_.hopper ? hopper::linear : linear)(stream_, op, gate, scratch_);
 }
 
-/// The codes lie in the scratch memory, in pieces if they do not fit.
+/// The quantised values lie in the scratch memory, in pieces if they do not fit.
 void CudaDevice::quantise_and_run(const Linear& op) {
   const int64_t row_bytes = op.weight.runs() * (kScaleRun + int64_t{sizeof(float)});
   const auto pieces = static_cast<int>(ceil_div(op.in.rows * row_bytes, kScratchBytes - 4 * row_bytes));
@@ -71,7 +71,8 @@ void CudaDevice::run(const GatedLinear& op) {
   const Linear fused{op.in, op.weight, op.out, op.routing};
   const Linear unfused{op.in, op.weight, op.scratch, op.routing};
   const bool wide = is_for_wide_linear(stream_, fused, true);
-  // Our kernels cannot write codes: a block may have only half a run of gated outputs, too few to know their scale.
+  // Our kernels cannot write quantised values: a block may have only half a run of gated outputs, too few to know their
+  // scale.
   if (op.out.fp8 || (!wide && is_for_blas(unfused, true))) {
     run(unfused);
     gate(stream_, op.gate, op.scratch, op.out);
@@ -83,15 +84,15 @@ void CudaDevice::run(const GatedLinear& op) {
 }
 
 void CudaDevice::run(const Overlap& op) {
-  // cuBLASLt's workspace and the scratch memory are the main stream's. A product that needs them fills the GPU anyway.
-  if (std::ranges::any_of(op.aside, [&](const Linear& product) { return is_for_blas(product, false); })) {
-    for (const Linear& product : op.aside) run(product);
+  // cuBLASLt's workspace and the scratch memory are the main stream's. A GEMM that needs them fills the GPU anyway.
+  if (std::ranges::any_of(op.aside, [&](const Linear& gemm) { return is_for_blas(gemm, false); })) {
+    for (const Linear& gemm : op.aside) run(gemm);
     op.main();
     return;
   }
   if (!side_) side_.emplace(stream_);
   const Stream& side = side_->fork();
-  for (const Linear& product : op.aside) (side.hopper ? hopper::linear : linear)(side, product, {}, nullptr);
+  for (const Linear& gemm : op.aside) (side.hopper ? hopper::linear : linear)(side, gemm, {}, nullptr);
   op.main();
   side_->join();
 }
@@ -108,7 +109,7 @@ void CudaDevice::run(const Attention& op) {
 
 void CudaDevice::run(const MarkovChain& op) {
   if (stream_.hopper && op.projection.inputs == hopper::kMarkovRank) {
-    hopper::markov_chain(stream_, op, markov_meeting_);
+    hopper::markov_chain(stream_, op, markov_barrier_);
   } else {
     markov_chain(stream_, op);
   }
@@ -118,7 +119,7 @@ void CudaDevice::run(const Quantise& op) { quantise(stream_, op); }
 void CudaDevice::run(const AddNorm& op) { add_norm(stream_, op); }
 void CudaDevice::run(const NormLatents& op) { norm_latents(stream_, op); }
 void CudaDevice::run(const Embed& op) { embed(stream_, op); }
-void CudaDevice::run(const RotateAndCache& op) { rotate_and_cache(stream_, op); }
+void CudaDevice::run(const RopeAndCache& op) { rope_and_cache(stream_, op); }
 void CudaDevice::run(const Rescore& op) { rescore(stream_, op); }
 void CudaDevice::run(const EmitDrafts& op) { emit_drafts(stream_, op); }
 

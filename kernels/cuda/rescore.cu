@@ -1,9 +1,9 @@
 // A block takes a stretch of the vocabulary for one request. It lists the tokens that can still win, and its warps
 // take them in turn: usually there are a few hundred in all, so the step waits for memory only once.
 
-#include "kernels/cuda/contest.cuh"
+#include "kernels/cuda/common/launch.cuh"
+#include "kernels/cuda/common/running_argmax.cuh"
 #include "kernels/cuda/kernels.h"
-#include "kernels/cuda/launch.cuh"
 
 namespace dspark::cuda {
 namespace {

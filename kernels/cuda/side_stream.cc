@@ -1,6 +1,6 @@
 #include "kernels/cuda/side_stream.h"
 
-#include "kernels/cuda/check.h"
+#include "kernels/cuda/common/api.h"
 
 namespace dspark::cuda {
 
@@ -19,7 +19,7 @@ const Stream& SideStream::fork() {
 
 void SideStream::join() { order(side_.handle, main_); }
 
-// A wait is for the event as it was last recorded, so one event serves every junction.
+// A wait is for the event as it was last recorded, so one event serves every residual norm.
 void SideStream::order(cudaStream_t earlier, cudaStream_t later) {
   check(cudaEventRecord(event_.get(), earlier), "mark a place in a stream");
   check(cudaStreamWaitEvent(later, event_.get(), 0), "order two streams");

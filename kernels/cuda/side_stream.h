@@ -1,13 +1,13 @@
 #pragma once
 
-#include "kernels/cuda/handle.h"
-#include "kernels/cuda/stream.h"
+#include "kernels/cuda/common/api.h"
+#include "kernels/cuda/common/stream.h"
 
 namespace dspark::cuda {
 
 /// A second stream that branches off a main one and rejoins it. In a recorded graph, that is a parallel branch.
 ///
-/// A kernel after either junction may start early, as after any other: it then waits for all of its predecessors.
+/// A kernel after either residual norm may start early, as after any other: it then waits for all of its predecessors.
 class SideStream {
  public:
   explicit SideStream(const Stream& main);

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "kernels/cuda/check.h"
+#include "kernels/cuda/common/api.h"
 #include "kernels/devices.h"
 
 namespace dspark {

@@ -1,9 +1,9 @@
 // One block takes one row of logits, or one request. Its threads all follow the same path, and share out the sums.
 
-#include "kernels/cuda/contest.cuh"
+#include "kernels/cuda/common/ptx.cuh"
+#include "kernels/cuda/common/running_argmax.cuh"
 #include "kernels/cuda/cuda_device.h"
-#include "kernels/cuda/ptx.cuh"
-#include "kernels/verification.h"
+#include "kernels/ops/verification.h"
 
 namespace dspark::cuda {
 namespace {
@@ -54,7 +54,7 @@ __global__ __launch_bounds__(kThreads) void best_tokens_kernel(const BestTokens 
 __global__ void verify_greedy_kernel(const VerifyGreedy op) {
   begin_short_kernel();
   const auto request = static_cast<int>(blockIdx.x * kWarpSize + threadIdx.x);
-  if (request < op.proposals.requests()) op.rulings[request] = op.rule(request);
+  if (request < op.proposals.requests()) op.verify_results[request] = op.rule(request);
 }
 
 __global__ __launch_bounds__(kThreads) void softmax_kernel(const Softmax op) {
@@ -84,8 +84,8 @@ __global__ __launch_bounds__(kThreads) void softmax_kernel(const Softmax op) {
 
 __global__ __launch_bounds__(kThreads) void verify_sampled_kernel(const VerifySampled op) {
   begin_short_kernel();
-  const Ruling ruling = op.rule(static_cast<int>(blockIdx.x), VocabularyScan{op.target.cols});
-  if (threadIdx.x == 0) op.rulings[blockIdx.x] = ruling;
+  const VerifyResult result = op.rule(static_cast<int>(blockIdx.x), VocabularyScan{op.target.cols});
+  if (threadIdx.x == 0) op.verify_results[blockIdx.x] = result;
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "kernels/overlap.h"
+#include "kernels/ops/overlap.h"
 
 namespace dspark {
 
@@ -13,7 +13,7 @@ KdaActivations KdaActivations::allocate(Arena& arena, const KdaShape& shape, int
           .gates = of_width(shape.forget.end),
           .forget = of_width(shape.low_rank_forget ? channels : 0),
           .gate = of_width(shape.low_rank_gate ? channels : 0),
-          .values = of_width(shape.lead + channels)};
+          .values = of_width(shape.padding + channels)};
 }
 
 KdaActivations KdaActivations::first_rows(int rows) const {
@@ -33,11 +33,11 @@ Kda::Kda(const TargetParts& parts, int layer)
             .forget_bias = parts.weights.floats("dt_bias", layer).data,
             .log_rates = parts.weights.floats("A_log", layer).data,
             .lower_bound = parts.config.kda.lower_bound,
-            .norm_gain = parts.weights.floats("o_norm", layer).data,
+            .norm_weight = parts.weights.floats("o_norm", layer).data,
             .norm_epsilon = parts.config.norm_epsilon},
       output_(parts.weights.linear("o_proj", layer)) {}
 
-void Kda::project(TargetOperations& ops, const Activation<Bf16>& in, const KdaActivations& a) const {
+void Kda::project(Operations& ops, const Activation<Bf16>& in, const KdaActivations& a) const {
   std::vector<Linear> gates{{in, to_gates_, a.gates}};
   if (shape_.low_rank_forget) gates.push_back({a.gates.columns(shape_.forget), to_forget_, a.forget});
   if (shape_.low_rank_gate) gates.push_back({a.gates.columns(shape_.gate), to_gate_, a.gate});
@@ -48,7 +48,7 @@ void Kda::project(TargetOperations& ops, const Activation<Bf16>& in, const KdaAc
                       ops.run(qkv);
                     }});
   } else {
-    for (const Linear& product : gates) ops.run(product);
+    for (const Linear& gemm : gates) ops.run(gemm);
     ops.run(qkv);
   }
 }
@@ -63,7 +63,7 @@ void Kda::forward(const TargetPass& pass, const Activation<Bf16>& in, const KdaA
   rule.forget = shape_.low_rank_forget ? a.forget : a.gates.columns(shape_.forget);
   rule.beta = a.gates.columns(shape_.beta);
   rule.gate = shape_.low_rank_gate ? a.gate : a.gates.columns(shape_.gate);
-  rule.out = a.values.columns({shape_.lead, a.values.cols});
+  rule.out = a.values.columns({shape_.padding, a.values.cols});
   pass.ops.run(rule);
   pass.ops.run(Linear{a.values, output_, out});
 }

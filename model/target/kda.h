@@ -1,6 +1,5 @@
 #pragma once
 
-#include "model/target/target_parts.h"
 #include "model/target/target_pass.h"
 
 namespace dspark {
@@ -25,7 +24,7 @@ class Kda {
   void forward(const TargetPass& pass, const Activation<Bf16>& in, const KdaActivations& a, Matrix<Bf16> out) const;
 
  private:
-  void project(TargetOperations& ops, const Activation<Bf16>& in, const KdaActivations& a) const;
+  void project(Operations& ops, const Activation<Bf16>& in, const KdaActivations& a) const;
 
   KdaShape shape_;
   Weight to_qkv_;

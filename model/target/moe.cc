@@ -1,6 +1,6 @@
 #include "model/target/moe.h"
 
-#include "kernels/elementwise.h"
+#include "kernels/ops/elementwise.h"
 
 namespace dspark {
 
@@ -41,7 +41,7 @@ Moe::Moe(const TargetParts& parts, int layer)
       from_latent_(parts.weights.linear("routed_expert_up_proj", layer)) {}
 
 void Moe::forward(const TargetPass& pass, Matrix<const Bf16> in, const MoeActivations& a, Matrix<Bf16> out) const {
-  TargetOperations& ops = pass.ops;
+  Operations& ops = pass.ops;
   ops.run(Route{.rows = pass.blocks.rows,
                 .in = in,
                 .router = router_,
@@ -65,7 +65,7 @@ void Moe::forward(const TargetPass& pass, Matrix<const Bf16> in, const MoeActiva
   ops.run(Add{{out, a.routed}});
 }
 
-void Moe::run_experts(TargetOperations& ops, Matrix<const Bf16> in, const MoeActivations& a, Matrix<Bf16> out) const {
+void Moe::run_experts(Operations& ops, Matrix<const Bf16> in, const MoeActivations& a, Matrix<Bf16> out) const {
   ops.run(DispatchRows{a.choices, in, a.products});
   experts_.forward(ops, a.products, a.experts, a.products, {a.starts});
   ops.run(CombineExperts{a.choices, a.products, out});

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "kernels/experts.h"
-#include "model/mlp.h"
-#include "model/target/target_parts.h"
+#include "kernels/ops/experts.h"
+#include "model/layers/mlp.h"
 #include "model/target/target_pass.h"
 
 namespace dspark {
@@ -34,7 +33,7 @@ class Moe {
   void forward(const TargetPass& pass, Matrix<const Bf16> in, const MoeActivations& a, Matrix<Bf16> out) const;
 
  private:
-  void run_experts(TargetOperations& ops, Matrix<const Bf16> in, const MoeActivations& a, Matrix<Bf16> out) const;
+  void run_experts(Operations& ops, Matrix<const Bf16> in, const MoeActivations& a, Matrix<Bf16> out) const;
 
   MoeConfig config_;
   Range own_experts_;

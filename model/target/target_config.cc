@@ -5,12 +5,11 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "kernels/delta_attention.h"
-#include "kernels/experts.h"
-#include "model/config_limits.h"
-#include "model/model_folder.h"
-#include "model/quantization_config.h"
-#include "model/unimplemented.h"
+#include "kernels/ops/delta_attention.h"
+#include "kernels/ops/experts.h"
+#include "model/checkpoint/config_checks.h"
+#include "model/checkpoint/model_folder.h"
+#include "model/checkpoint/quantization_config.h"
 
 namespace dspark {
 namespace {

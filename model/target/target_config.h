@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/gate_function.h"
-#include "model/drafter_config.h"
+#include "model/layers/mla_shape.h"
 
 namespace dspark {
 

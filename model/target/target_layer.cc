@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/elementwise.h"
+#include "kernels/ops/elementwise.h"
 #include "kernels/phase.h"
 
 namespace dspark {
@@ -28,13 +28,13 @@ Mla make_mla(const TargetParts& parts, int layer) {
 
 TargetActivations TargetActivations::allocate(Arena& arena, const TargetConfig& config, const TargetShape& shape,
                                               int rows, bool batch_invariant) {
-  return {
-      .stream = StreamActivations::allocate(arena, config, shape, rows),
-      .kda = KdaActivations::allocate(arena, shape.kda, rows),
-      .mla = MlaActivations::allocate(
-          arena, shape.mla, rows, {shape.attention_format, shape.value_lead, batch_invariant, config.mla_output_gate}),
-      .mlp = MlpActivations::allocate(arena, rows, padded(shape.mlp)),
-      .moe = MoeActivations::allocate(arena, config.moe, shape, rows)};
+  return {.stream = StreamActivations::allocate(arena, config, shape, rows),
+          .kda = KdaActivations::allocate(arena, shape.kda, rows),
+          .mla = MlaActivations::allocate(
+              arena, shape.mla, rows,
+              {shape.attention_format, shape.value_padding, batch_invariant, config.mla_output_gate}),
+          .mlp = MlpActivations::allocate(arena, rows, padded(shape.mlp)),
+          .moe = MoeActivations::allocate(arena, config.moe, shape, rows)};
 }
 
 TargetActivations TargetActivations::first_rows(int rows) const {
@@ -43,9 +43,9 @@ TargetActivations TargetActivations::first_rows(int rows) const {
 }
 
 TargetLayer::TargetLayer(const TargetParts& parts, int layer)
-    : middle_(Junction::before_mlp(parts, layer)),
-      exit_(layer + 1 < parts.config.depth() ? Junction::before_attention(parts, layer + 1)
-                                             : Junction::before_head(parts)) {
+    : middle_(ResidualNorm::before_mlp(parts, layer)),
+      exit_(layer + 1 < parts.config.depth() ? ResidualNorm::before_attention(parts, layer + 1)
+                                             : ResidualNorm::before_head(parts)) {
   const LayerKind kind = parts.config.layers[layer];
   if (kind.kda) {
     kda_.emplace(parts, layer);
@@ -60,7 +60,7 @@ TargetLayer::TargetLayer(const TargetParts& parts, int layer)
   }
 }
 
-// Each half leaves this rank's partial sum; the junction that follows completes it.
+// Each half leaves this rank's partial sum; the residual norm that follows completes it.
 void TargetLayer::forward(const TargetPass& pass, const TargetActivations& a) const {
   const Phase phase("target layer");
   const StreamActivations& stream = a.stream;

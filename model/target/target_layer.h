@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "model/mla.h"
-#include "model/target/junction.h"
+#include "model/layers/mla.h"
 #include "model/target/kda.h"
 #include "model/target/moe.h"
+#include "model/target/residual_norm.h"
 
 namespace dspark {
 
@@ -29,7 +29,7 @@ class TargetLayer {
   /// From `a.stream.normed` to that of the next layer, or of the head.
   void forward(const TargetPass& pass, const TargetActivations& a) const;
 
-  const Junction& exit() const { return exit_; }
+  const ResidualNorm& exit() const { return exit_; }
 
  private:
   void attend_with_mla(const TargetPass& pass, const TargetActivations& a) const;
@@ -40,8 +40,8 @@ class TargetLayer {
   Weight mla_gate_;
   std::optional<Mlp> mlp_;
   std::optional<Moe> moe_;
-  Junction middle_;
-  Junction exit_;
+  ResidualNorm middle_;
+  ResidualNorm exit_;
 };
 
 }  // namespace dspark

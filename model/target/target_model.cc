@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/ops/embed.h"
+
 namespace dspark {
 
 TargetModel::TargetModel(const TargetParts& parts, TapChoice taps, const Decoding& decoding)
     : embedding_(parts.weights.matrix("embed_tokens")),
       vocabulary_(parts.shape.vocabulary),
-      entry_(Junction::before_attention(parts, 0)),
+      entry_(ResidualNorm::before_attention(parts, 0)),
       taps_(std::move(taps)),
       verifier_(parts, decoding) {
   for (int layer = 0; layer < parts.config.depth(); ++layer) layers_.emplace_back(parts, layer);
@@ -16,10 +18,10 @@ TargetModel::TargetModel(const TargetParts& parts, TapChoice taps, const Decodin
 
 void TargetModel::forward(const TargetPass& pass, const TargetActivations& a, const VerifierActivations& verifying,
                           Matrix<Bf16> taps) const {
-  const auto tap = [&](int layer, const Junction& junction) {
+  const auto tap = [&](int layer, const ResidualNorm& residual_norm) {
     const auto index = static_cast<int>(std::ranges::find(taps_.layers, layer) - taps_.layers.begin());
     if (index == std::ssize(taps_.layers)) return;
-    const Matrix<const Bf16> stream = junction.tap(taps_.kind, a.stream);
+    const Matrix<const Bf16> stream = residual_norm.tap(taps_.kind, a.stream);
     pass.ops.copy(taps.columns({index * stream.cols, (index + 1) * stream.cols}), stream);
   };
 
@@ -32,7 +34,7 @@ void TargetModel::forward(const TargetPass& pass, const TargetActivations& a, co
   }
   verifier_.forward(pass, a.stream.normed, verifying);
   if (pass.form == DeltaForm::kTentative && pass.memory.layers > 0) {
-    pass.ops.run(FoldRecords{pass.segments, pass.rulings, pass.memory});
+    pass.ops.run(FoldRecords{pass.segments, pass.verify_results, pass.memory});
   }
 }
 

@@ -14,8 +14,8 @@ struct TapChoice {
   TapKind kind = TapKind::kPrefix;
 };
 
-/// One rank's shard of a Kimi K3 or Kimi-Linear model. It only enqueues operations, so a pass can be recorded and
-/// replayed.
+/// One rank's shard of a Kimi K3 or Kimi-Linear model. It only enqueues operations, so a pass can be captured in a
+/// graph and replayed.
 class TargetModel {
  public:
   /// The parts' weights must outlive it.
@@ -28,7 +28,7 @@ class TargetModel {
  private:
   Matrix<const Bf16> embedding_;
   Range vocabulary_;
-  Junction entry_;
+  ResidualNorm entry_;
   std::vector<TargetLayer> layers_;
   TapChoice taps_;
   Verifier verifier_;

@@ -12,7 +12,7 @@ enum class TargetWeights : uint8_t { kStored, kFp8 };
 template <>
 inline constexpr std::array kNames<TargetWeights>{"stored", "fp8"};
 
-/// KDA's forget gate is stored as two factors. Composing them at load saves a small product, and adds a large matrix.
+/// KDA's forget gate is stored as two factors. Composing them at load saves a small GEMM, and adds a large matrix.
 enum class ForgetGate : uint8_t { kLowRank, kComposed };
 template <>
 inline constexpr std::array kNames<ForgetGate>{"low_rank", "composed"};
@@ -21,7 +21,7 @@ inline constexpr std::array kNames<ForgetGate>{"low_rank", "composed"};
 struct TargetOptions {
   TargetWeights weights = TargetWeights::kStored;
   ForgetGate forget_gate = ForgetGate::kLowRank;
-  /// Whether KDA's gates are projected on a second stream, beside the quantiser and the QKV product.
+  /// Whether KDA's gates are projected on a second stream, beside the quantiser and the QKV GEMM.
   bool overlap_gates = true;
   /// Seeded noise in place of every tensor, so that only config.json is read.
   bool random_weights = false;

@@ -1,14 +1,29 @@
 #pragma once
 
+#include <string_view>
+
 #include "collectives/group.h"
-#include "kernels/delta_attention.h"
-#include "model/blocks.h"
+#include "kernels/ops/delta_attention.h"
+#include "model/layers/blocks.h"
+#include "model/target/target_shape.h"
+#include "model/weights/weights.h"
 
 namespace dspark {
 
+/// What the target's modules are built from.
+struct TargetParts {
+  const TargetConfig& config;
+  const TargetShape& shape;
+  const Weights& weights;
+
+  Norm norm(std::string_view name, int layer, int width) const {
+    return {weights.matrix(name, layer).data, width, config.norm_epsilon};
+  }
+};
+
 /// What a forward pass of the target runs on, and over. All its arrays are on the device.
 struct TargetPass {
-  TargetOperations& ops;
+  Operations& ops;
   Group& group;
   Cache cache;
   DeltaMemory memory;
@@ -20,7 +35,7 @@ struct TargetPass {
   /// Only for prompts, which need no other logits: each segment's last row.
   const int32_t* last_rows = nullptr;
   /// One for each segment, zero at first.
-  Ruling* rulings = nullptr;
+  VerifyResult* verify_results = nullptr;
 };
 
 }  // namespace dspark

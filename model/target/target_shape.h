@@ -1,8 +1,8 @@
 #pragma once
 
-#include "model/shard.h"
 #include "model/target/target_config.h"
 #include "model/target/target_options.h"
+#include "model/weights/shard.h"
 
 namespace dspark {
 
@@ -11,7 +11,7 @@ struct KdaShape {
   KdaShape(const KdaConfig& config, Shard shard, const TargetOptions& options)
       : heads(shard.heads(config.heads)),
         channels{heads.begin * config.width, heads.end * config.width},
-        lead(lead_of(channels.begin, options.attention_format())),
+        padding(padding_before(channels.begin, options.attention_format())),
         overlap_gates(options.overlap_gates),
         low_rank_gate(!config.full_rank_gate),
         low_rank_forget(options.forget_gate == ForgetGate::kLowRank),
@@ -23,10 +23,10 @@ struct KdaShape {
   /// Of the queries, as of the keys, the values and the gates.
   Range channels;
   /// The zero columns before o_proj's first head.
-  int lead;
+  int padding;
   bool overlap_gates;
 
-  /// One product gives all three gates, in these columns. Of a low-rank gate it gives the latent.
+  /// One GEMM gives all three gates, in these columns. Of a low-rank gate it gives the latent.
   bool low_rank_gate;
   bool low_rank_forget;
   Range gate;
@@ -42,7 +42,7 @@ struct TargetShape {
         hidden(padded(config.hidden)),
         mla_heads(shard.heads(config.mla.heads)),
         mla(padded(config.mla, mla_heads)),
-        value_lead(lead_of(mla_heads.begin * mla.value_dim, attention_format)),
+        value_padding(padding_before(mla_heads.begin * mla.value_dim, attention_format)),
         kda(config.kda, shard, options),
         mlp(shard.part(config.mlp)),
         experts(shard.heads(config.moe.experts)),
@@ -56,7 +56,7 @@ struct TargetShape {
   Range mla_heads;
   MlaShape mla;
   /// The zero columns before the first head of MLA's o_proj.
-  int value_lead;
+  int value_padding;
   KdaShape kda;
   Range mlp;
   /// A rank holds whole experts, so that their tensors load as they are stored.

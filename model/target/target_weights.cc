@@ -7,17 +7,17 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "kernels/delta_attention.h"
-#include "model/layer_table.h"
+#include "kernels/ops/delta_attention.h"
+#include "model/layers/layer_table.h"
 
 namespace dspark {
 namespace {
 
-/// The gain of the norm in a mixture's scores, and their projection.
-Resident residual_query(const char* name, int layer, const std::string& module, int hidden) {
-  Slice projection = gain({module + "_proj.weight"}, hidden);
+/// The norm weight of the norm in a mixture's scores, and their projection.
+WeightSpec residual_query(const char* name, int layer, const std::string& module, int hidden) {
+  Slice projection = vector_slice({module + "_proj.weight"}, hidden);
   projection.shapes = {{1, hidden}};
-  return {name, layer, {gain({module + "_norm.weight"}, hidden), projection}};
+  return {name, layer, {vector_slice({module + "_norm.weight"}, hidden), projection}};
 }
 
 /// What the delta rule reads besides its projections, in fp32.
@@ -33,14 +33,14 @@ void add_kda_parameters(const LayerTable& layer, const KdaConfig& kda, const Kda
   // K3 pads its 96 values with zeros.
   const Shapes per_head{{1, 1, kda.heads, 1}, {kda.heads}, {round_up(kda.heads, 128)}};
   layer.add_floats("A_log", {{{layer.prefix + "self_attn.A_log"}, {}, part(kda.heads, shape.heads), false, per_head}});
-  layer.add_floats("o_norm", {gain(layer.weight("self_attn.o_norm"), kda.width)});
+  layer.add_floats("o_norm", {vector_slice(layer.weight("self_attn.o_norm"), kda.width)});
 }
 
 void add_kda_gates(const LayerTable& layer, const KdaConfig& kda, const KdaShape& shape) {
   const Axis hidden = whole(layer.hidden);
   const Axis rank = whole(kda.width);
   const Axis channels = part(kda.heads * kda.width, shape.channels);
-  Resident gates{.name = "gates_proj", .layer = layer.index};
+  WeightSpec gates{.name = "gates_proj", .layer = layer.index};
   if (shape.low_rank_gate) {
     gates.slices.push_back({layer.weight("self_attn.g_a_proj"), rank, hidden});
     layer.add("g_b_proj", {{layer.weight("self_attn.g_b_proj"), channels, rank}});
@@ -69,14 +69,14 @@ void add_kda(const LayerTable& layer, const KdaConfig& kda, const TargetShape& s
   layer.add("qkv_proj", qkv, shape.attention_format);
   add_kda_gates(layer, kda, shape.kda);
   add_kda_parameters(layer, kda, shape.kda);
-  channels.lead = shape.kda.lead;
+  channels.padding = shape.kda.padding;
   layer.add("o_proj", {{layer.weight("self_attn.o_proj"), hidden, channels}}, shape.attention_format);
 }
 
 void add_mla(const LayerTable& layer, const TargetConfig& config, const TargetShape& shape) {
   const MlaShape& mla = config.mla;
   layer.add("qkv_a_proj", layer.latent_projections(mla), shape.attention_format);
-  layer.add("kv_a_layernorm", {gain(layer.weight("self_attn.kv_a_layernorm"), mla.latent_rank)});
+  layer.add("kv_a_layernorm", {vector_slice(layer.weight("self_attn.kv_a_layernorm"), mla.latent_rank)});
   layer.add_mla_heads(mla, shape.mla_heads, shape.attention_format);
   if (!config.mla_output_gate) return;
   const Axis values = sections({mla.value_dim}, mla.heads, shape.mla_heads);
@@ -96,9 +96,9 @@ void add_experts(const LayerTable& layer, const MoeConfig& moe, Range experts) {
   }
   const WeightFormat format = moe.packed ? WeightFormat::kMxfp4 : WeightFormat::kBf16;
   const auto add = [&](const char* name, std::vector<Slice> slices) {
-    Resident& resident = layer.add(name, std::move(slices), format);
-    resident.groups = experts.size();
-    resident.own_tensors = true;
+    WeightSpec& entry = layer.add(name, std::move(slices), format);
+    entry.groups = experts.size();
+    entry.own_tensors = true;
   };
   add("experts_gate_up", std::move(gate_up));
   add("experts_down", std::move(down));
@@ -108,7 +108,7 @@ void add_moe(const LayerTable& layer, const MoeConfig& moe, const TargetShape& s
   const Axis hidden = whole(layer.hidden);
   layer.add("router", {{layer.weight("block_sparse_moe.gate"), whole(moe.experts), hidden}});
   layer.add_floats("router_bias",
-                   {gain({layer.prefix + "block_sparse_moe.gate.e_score_correction_bias"}, moe.experts)});
+                   {vector_slice({layer.prefix + "block_sparse_moe.gate.e_score_correction_bias"}, moe.experts)});
   add_experts(layer, moe, shape.experts);
   layer.add_mlp("block_sparse_moe.shared_experts", "", part(moe.shared_width, shape.shared));
   if (moe.latent == 0) return;
@@ -117,7 +117,7 @@ void add_moe(const LayerTable& layer, const MoeConfig& moe, const TargetShape& s
     return layer.weight(fmt::format("block_sparse_moe.routed_expert_{}", name));
   };
   layer.add("routed_expert_down_proj", {{routed("down_proj"), whole(moe.latent), hidden}});
-  layer.add("routed_expert_norm", {gain(routed("norm"), moe.latent)});
+  layer.add("routed_expert_norm", {vector_slice(routed("norm"), moe.latent)});
   layer.add("routed_expert_up_proj", {{routed("up_proj"), hidden, part(moe.latent, shape.latent)}});
 }
 
@@ -164,7 +164,7 @@ WeightTable target_weights(const TargetConfig& config, const TargetShape& shape)
   if (config.residual_block > 0) {
     table.push_back(residual_query("output_attn_res", kNoLayer, model + "output_attn_res", config.hidden));
   }
-  table.push_back({"final_norm", kNoLayer, {gain({model + "norm.weight"}, config.hidden)}});
+  table.push_back({"final_norm", kNoLayer, {vector_slice({model + "norm.weight"}, config.hidden)}});
   table.push_back({"lm_head", kNoLayer, {{{config.prefix + "lm_head.weight"}, tokens, hidden}}});
   return table;
 }
@@ -177,11 +177,11 @@ WeightFiles open_target_files(const WeightTable& table, const TargetConfig& conf
     const std::optional<int> expert = expert_of(name);
     return expert && *expert < config.moe.experts && !shape.experts.contains(*expert);
   });
-  for (const Resident& resident : table) {
-    if (resident.format != WeightFormat::kMxfp4) continue;
-    for (const Slice& slice : resident.slices) {
+  for (const WeightSpec& entry : table) {
+    if (entry.format != WeightFormat::kMxfp4) continue;
+    for (const Slice& slice : entry.slices) {
       // Loading would quantise it, and so change the model.
-      if (files[slice.tensor].mxfp4_row(0).codes == nullptr) {
+      if (files[slice.tensor].mxfp4_row(0).quants == nullptr) {
         refuse("{}: {} is not stored as MXFP4, which config.json says of the experts", folder.string(),
                slice.tensor.name);
       }

@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "model/target/target_shape.h"
-#include "model/weight_files.h"
-#include "model/weight_table.h"
+#include "model/weights/weight_files.h"
+#include "model/weights/weight_table.h"
 
 namespace dspark {
 

@@ -1,5 +1,7 @@
 #include "model/target/verifier.h"
 
+#include "kernels/ops/embed.h"
+#include "kernels/ops/linear.h"
 #include "kernels/phase.h"
 
 namespace dspark {
@@ -36,7 +38,7 @@ Verifier::Verifier(const TargetParts& parts, const Decoding& decoding)
 
 void Verifier::forward(const TargetPass& pass, Matrix<const Bf16> states, const VerifierActivations& all) const {
   const Phase phase("verifier");
-  TargetOperations& ops = pass.ops;
+  Operations& ops = pass.ops;
   const Proposals proposals{pass.segments, pass.blocks.tokens, pass.last_rows != nullptr ? 1 : pass.blocks.rows_each()};
   const VerifierActivations a = all.first_rows(proposals.requests() * proposals.rows_each);
   if (pass.last_rows != nullptr) {
@@ -50,16 +52,16 @@ void Verifier::forward(const TargetPass& pass, Matrix<const Bf16> states, const 
   if (!decoding_.samples()) {
     ops.run(BestTokens{share, share_, a.best});
     pass.group.argmax({a.best, a.best + share.rows});
-    ops.run(VerifyGreedy{proposals, a.best, pass.rulings});
+    ops.run(VerifyGreedy{proposals, a.best, pass.verify_results});
     return;
   }
   if (shard_.rank == 0) {
     ops.run(
         Softmax{a.logits.columns({0, vocabulary_}), decoding_.temperature, decoding_.top_p, a.target_probabilities});
-    ops.run(
-        VerifySampled{decoding_.verification, proposals, a.target_probabilities, a.draft_probabilities, pass.rulings});
+    ops.run(VerifySampled{decoding_.verification, proposals, a.target_probabilities, a.draft_probabilities,
+                          pass.verify_results});
   }
-  pass.group.argmax({pass.rulings, pass.segments.size()});
+  pass.group.argmax({pass.verify_results, pass.segments.size()});
 }
 
 void Verifier::gather_logits(const TargetPass& pass, const VerifierActivations& a) const {

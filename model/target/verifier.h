@@ -1,7 +1,6 @@
 #pragma once
 
-#include "kernels/verification.h"
-#include "model/target/target_parts.h"
+#include "kernels/ops/verification.h"
 #include "model/target/target_pass.h"
 
 namespace dspark {
@@ -35,7 +34,7 @@ struct VerifierActivations {
   Matrix<float> draft_probabilities;
 };
 
-/// The LM head, and the ruling on each request's drafts.
+/// The LM head, and the verify result on each request's drafts.
 ///
 /// Greedy ranks exchange one candidate for each row. Top-p needs whole rows, so sampling gathers the logits. Then rank
 /// 0 alone rules: no other needs the drafter's probabilities, and ranks cannot sample apart.
@@ -43,7 +42,7 @@ class Verifier {
  public:
   Verifier(const TargetParts& parts, const Decoding& decoding);
 
-  /// From the final hidden states to `pass.rulings`, alike on every rank.
+  /// From the final hidden states to `pass.verify_results`, alike on every rank.
   void forward(const TargetPass& pass, Matrix<const Bf16> states, const VerifierActivations& all) const;
 
  private:

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "kernels/caller_gpu.h"
-#include "runtime/packed_taps.h"
+#include "runtime/drafter/packed_taps.h"
 
 namespace dspark::python {
 namespace {

@@ -17,7 +17,7 @@
 #include "collectives/launcher.h"
 #include "dspark/connect.h"
 #include "dspark/mpi.h"
-#include "model/drafter_config.h"
+#include "model/drafter/drafter_config.h"
 #include "python/native/arrays.h"
 
 namespace dspark::python {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "runtime/packed_taps.h"
+#include "runtime/drafter/packed_taps.h"
 #include "runtime/service/secret.h"
 
 namespace dspark {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/packed_taps.h"
+#include "runtime/drafter/packed_taps.h"
 #include "runtime/service/wire.h"
 
 // Each layout is written once, as a function that `wire` either reads or writes.

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "runtime/cache_full.h"
-#include "runtime/non_finite_logits.h"
+#include "runtime/engine/errors.h"
 #include "runtime/service/protocol.h"
 
 // A drafter's refusal crosses to another process as a result, and is thrown there as what it was.

@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 #include "dspark/connect.h"
-#include "model/drafter_config.h"
-#include "runtime/packed_taps.h"
-#include "runtime/request_checks.h"
+#include "model/drafter/drafter_config.h"
+#include "runtime/drafter/packed_taps.h"
+#include "runtime/drafter/request_checks.h"
 #include "runtime/service/connection.h"
 #include "runtime/service/refusals.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "runtime/request_checks.h"
+#include "runtime/drafter/request_checks.h"
 #include "runtime/service/refusals.h"
 
 namespace dspark {

@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "base/byte_order_mark.h"
 #include "base/error.h"
+#include "base/file_marks.h"
 #include "base/mapped_file.h"
 #include "runtime/service/protocol.h"
 

@@ -12,8 +12,8 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "base/home.h"
-#include "model/model_folder.h"
+#include "base/host.h"
+#include "model/checkpoint/model_folder.h"
 
 namespace dspark {
 namespace {
@@ -75,16 +75,6 @@ Integer read_integer(const Setting& setting, const Limits& limits, std::string_v
                                       alternative.empty() ? "" : ", or ", alternative));
   }
   return static_cast<Integer>(*number);
-}
-
-/// Takes the first `choices` of the enum's names.
-template <class Enum>
-Enum read_choice(const Setting& setting, size_t choices = kNames<Enum>.size()) {
-  const std::optional<Enum> choice = from_name<Enum>(word_of(setting));
-  if (!choice || static_cast<size_t>(*choice) >= choices) {
-    refuse_value(setting, fmt::format("one of {}", fmt::join(std::span(kNames<Enum>).first(choices), ", ")));
-  }
-  return *choice;
 }
 
 /// After `--set`, a list arrives as the text "[1, 8]". Brackets are required, because "8,192" could be one number.
@@ -149,19 +139,10 @@ void read(const Setting& setting, bool& field) {
   field = word == "true";
 }
 
-void read(const Setting& setting, DeviceKind& field) { field = read_choice<DeviceKind>(setting); }
-void read(const Setting& setting, KernelSet& field) { field = read_choice<KernelSet>(setting); }
-void read(const Setting& setting, TapKind& field) { field = read_choice<TapKind>(setting); }
-void read(const Setting& setting, CacheFormat& field) { field = read_choice<CacheFormat>(setting); }
-void read(const Setting& setting, TargetWeights& field) { field = read_choice<TargetWeights>(setting); }
-void read(const Setting& setting, ForgetGate& field) { field = read_choice<ForgetGate>(setting); }
-void read(const Setting& setting, Verification& field) { field = read_choice<Verification>(setting); }
-void read(const Setting& setting, BenchedModel& field) { field = read_choice<BenchedModel>(setting); }
-void read(const Setting& setting, WeightFormat& field) {
-  field = read_choice<WeightFormat>(setting, static_cast<size_t>(WeightFormat::kInt8));
-}
-void read(const Setting& setting, Transport& field) {
-  field = read_choice<Transport>(setting, static_cast<size_t>(Transport::kNone));
+size_t read_choice(const Setting& setting, std::span<const char* const> names) {
+  const auto choice = std::ranges::find(names, word_of(setting));
+  if (choice == names.end()) refuse_value(setting, fmt::format("one of {}", fmt::join(names, ", ")));
+  return choice - names.begin();
 }
 
 void read(const Setting& setting, int& field, const Limits& limits) { field = read_integer<int>(setting, limits); }

@@ -3,15 +3,25 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/clock.h"
-#include "runtime/experiment_keys.h"
+#include "base/names.h"
+#include "kernels/cache.h"
 
 namespace dspark {
 
 inline constexpr size_t kMaxListItems = 256;
+
+/// The least and the greatest value of a number, or of each number in a list.
+struct Limits {
+  double least = 0;
+  double most = 0;
+  /// The word that leaves the choice to the program, if the key has one.
+  const char* unset = nullptr;
+};
 
 /// One key as a user wrote it, in a file or after `--set`. Its value is still text: the key decides what it means.
 struct Setting {
@@ -32,16 +42,6 @@ struct Setting {
 void read(const Setting& setting, std::filesystem::path& field);
 void read(const Setting& setting, std::string& field);
 void read(const Setting& setting, bool& field);
-void read(const Setting& setting, DeviceKind& field);
-void read(const Setting& setting, KernelSet& field);
-void read(const Setting& setting, Transport& field);
-void read(const Setting& setting, TapKind& field);
-void read(const Setting& setting, CacheFormat& field);
-void read(const Setting& setting, WeightFormat& field);
-void read(const Setting& setting, TargetWeights& field);
-void read(const Setting& setting, ForgetGate& field);
-void read(const Setting& setting, Verification& field);
-void read(const Setting& setting, BenchedModel& field);
 void read(const Setting& setting, int& field, const Limits& limits);
 void read(const Setting& setting, int64_t& field, const Limits& limits);
 void read(const Setting& setting, uint64_t& field, const Limits& limits);
@@ -50,6 +50,15 @@ void read(const Setting& setting, Seconds& field, const Limits& limits);
 void read(const Setting& setting, std::vector<int>& field, const Limits& limits);
 void read(const Setting& setting, std::vector<WeightFormat>& field);
 void read(const Setting& setting, std::vector<CacheFormat>& field);
+
+/// The place in `names` of the setting's word.
+size_t read_choice(const Setting& setting, std::span<const char* const> names);
+
+template <class Enum>
+  requires std::is_enum_v<Enum>
+void read(const Setting& setting, Enum& field) {
+  field = static_cast<Enum>(read_choice(setting, std::span(kNames<Enum>).first(kSettableNames<Enum>)));
+}
 
 /// Whether the setting has no value, or is the word that `limits` has for that.
 bool leaves_unset(const Setting& setting, const Limits& limits = {});

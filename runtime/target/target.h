@@ -15,7 +15,7 @@ namespace dspark {
 class Target {
  public:
   /// Some more tokens of an open request, at least one and all in the vocabulary.
-  struct Feed {
+  struct SequenceInput {
     int request = 0;
     std::span<const int32_t> tokens;
     /// Of sampled drafts, as a Draft has them. Only rank 0 needs these.
@@ -25,7 +25,7 @@ class Target {
   /// Bad files and settings throw an AgreedInputError on every rank.
   Target(const TargetSetup& setup, Communicator& world);
 
-  const TargetBlueprint& blueprint() const { return *blueprint_; }
+  const TargetShardSpec& spec() const { return *spec_; }
   const Platform& platform() const { return rank_->platform(); }
   int64_t cache_tokens() const { return int64_t{cache_pages_} * kPageSize; }
   MemoryUse memory() const;
@@ -34,12 +34,12 @@ class Target {
   std::optional<int> open(int tokens, uint64_t seed);
   void close(int request);
 
-  /// Runs pieces of prompts, which in whole blocks take no more than the blueprint's `prompt_blocks`.
-  std::vector<TargetReply> prefill(std::span<const Feed> feeds) { return run(feeds, true); }
+  /// Runs pieces of prompts, which in whole blocks take no more than the shard spec's `prompt_blocks`.
+  std::vector<TargetReply> prefill(std::span<const SequenceInput> inputs) { return run(inputs, true); }
   /// Runs each request's anchor and the drafts after it, if any, and keeps the drafts that it accepts.
-  std::vector<TargetReply> verify(std::span<const Feed> feeds) { return run(feeds, false); }
+  std::vector<TargetReply> verify(std::span<const SequenceInput> inputs) { return run(inputs, false); }
 
-  /// Replaces the weights with those in `folder`, in place, so the recorded passes stay valid. Open requests keep the
+  /// Replaces the weights with those in `folder`, in place, so the captured passes stay valid. Open requests keep the
   /// state that they have. A checkpoint of another model is refused before anything changes; after one with a damaged
   /// value, reload another.
   void reload(const std::filesystem::path& folder);
@@ -56,10 +56,10 @@ class Target {
   };
 
   std::unique_ptr<WeightFiles> open_files(const std::filesystem::path& folder) const;
-  std::vector<TargetReply> run(std::span<const Feed> feeds, bool prompts);
+  std::vector<TargetReply> run(std::span<const SequenceInput> inputs, bool prompts);
 
   Communicator& world_;
-  std::unique_ptr<TargetBlueprint> blueprint_;
+  std::unique_ptr<TargetShardSpec> spec_;
   std::unique_ptr<Rank> rank_;
   int cache_pages_ = 0;
   std::unique_ptr<TargetEngine> engine_;

@@ -3,49 +3,49 @@
 #include <algorithm>
 
 #include "kernels/phase.h"
-#include "runtime/download.h"
-#include "runtime/non_finite_logits.h"
-#include "runtime/round_shapes.h"
+#include "runtime/engine/download.h"
+#include "runtime/engine/errors.h"
+#include "runtime/engine/round_plan.h"
 
 namespace dspark {
 
-TargetEngine::TargetEngine(const TargetBlueprint& blueprint, Rank& rank, int cache_pages)
-    : blueprint_(blueprint),
+TargetEngine::TargetEngine(const TargetShardSpec& spec, Rank& rank, int cache_pages)
+    : spec_(spec),
       rank_(rank),
       arena_(rank.device()),
       host_arena_(rank.device(), Memory::kHost),
-      weights_(blueprint.weights, rank.device()),
-      model_({blueprint.config, blueprint.shape, weights_}, blueprint.setup.taps, blueprint.setup.decoding),
-      buffers_(blueprint.allocate(arena_, cache_pages)),
+      weights_(spec.weights, rank.device()),
+      model_({spec.config, spec.shape, weights_}, spec.setup.taps, spec.setup.decoding),
+      buffers_(spec.allocate(arena_, cache_pages)),
       plan_buffer_(plan_bytes(cache_pages), rank.device()),
-      taps_(host_arena_.matrix<Bf16>(blueprint.rows(),
-                                     static_cast<int>(blueprint.setup.taps.layers.size()) * blueprint.config.hidden)),
-      rulings_(host_arena_.array<Ruling>(blueprint.setup.runtime.max_batch)) {}
+      taps_(
+          host_arena_.matrix<Bf16>(spec.rows(), static_cast<int>(spec.setup.taps.layers.size()) * spec.config.hidden)),
+      verify_results_(host_arena_.array<VerifyResult>(spec.setup.runtime.max_batch)) {}
 
 TargetEngine::Layout TargetEngine::layout_of(TargetPassShape shape) {
   PlanLayout layout;
   return {.segments = layout.add<Segment>(shape.requests),
-          .rulings = layout.add<Ruling>(shape.requests),
+          .verify_results = layout.add<VerifyResult>(shape.requests),
           .last_rows = layout.add(shape.requests),
           .blocks = layout.end_with_blocks(shape.blocks, shape.block_rows)};
 }
 
 // Each block of a prompt lists the pages of all before it again.
 int64_t TargetEngine::plan_bytes(int cache_pages) const {
-  const TargetSetup& setup = blueprint_.setup;
+  const TargetSetup& setup = spec_.setup;
   const int batch = setup.runtime.max_batch;
-  const int blocks = blueprint_.prompt_blocks();
+  const int blocks = spec_.prompt_blocks();
   const int64_t longest = ceil_div(setup.runtime.least_cache_tokens, kPageSize);
   return std::max(layout_of({true, batch, blocks, kPromptBlockRows}).blocks.bytes(blocks * longest),
                   layout_of({false, batch, batch, 1 + setup.drafts}).blocks.bytes(cache_pages));
 }
 
 // Blocks come in several sizes too, so that a batch whose drafts were all cut short takes less time.
-void TargetEngine::record_passes() {
-  for (const int requests : size_buckets(blueprint_.setup.runtime.max_batch)) {
-    for (const int block_rows : size_buckets(1 + blueprint_.setup.drafts)) {
+void TargetEngine::capture_passes() {
+  for (const int requests : size_buckets(spec_.setup.runtime.max_batch)) {
+    for (const int block_rows : size_buckets(1 + spec_.setup.drafts)) {
       const TargetPassShape shape{false, requests, requests, block_rows};
-      recordings_[shape] = rank_.device().record([this, shape] { enqueue(shape, rank_.device(), rank_.group()); });
+      graphs_[shape] = rank_.device().capture_graph([this, shape] { enqueue(shape, rank_.device(), rank_.group()); });
     }
   }
 }
@@ -62,7 +62,7 @@ TargetPassShape TargetEngine::shape_of(const TargetPlan& plan) const {
   const auto fits = [&](const auto& entry) {
     return entry.first.requests >= requests && entry.first.block_rows >= longest;
   };
-  return std::ranges::find_if(recordings_, fits)->first;
+  return std::ranges::find_if(graphs_, fits)->first;
 }
 
 std::span<const Segment> TargetEngine::write(const TargetPlan& plan, TargetPassShape shape) {
@@ -70,7 +70,7 @@ std::span<const Segment> TargetEngine::write(const TargetPlan& plan, TargetPassS
   const std::span<Segment> segments = plan_buffer_.cleared(layout.segments);
   const std::span<int32_t> last_rows = plan_buffer_.cleared(layout.last_rows);
   const std::span<int32_t> tokens = plan_buffer_.cleared(layout.blocks.tokens);
-  plan_buffer_.cleared(layout.rulings);
+  plan_buffer_.cleared(layout.verify_results);
 
   std::vector<PlannedBlock> blocks;
   for (size_t r = 0; r < plan.pieces.size(); ++r) {
@@ -99,7 +99,7 @@ void TargetEngine::send_probabilities(const TargetPlan::Piece& piece, int first_
   rank_.device().wait();
 }
 
-void TargetEngine::enqueue(TargetPassShape shape, TargetOperations& ops, Group& group) const {
+void TargetEngine::enqueue(TargetPassShape shape, Operations& ops, Group& group) const {
   const Layout layout = layout_of(shape);
   const DeltaForm for_prompts = rank_.device().batch_invariant() ? DeltaForm::kRecurrent : DeltaForm::kChunked;
   const TargetPass pass{.ops = ops,
@@ -108,12 +108,12 @@ void TargetEngine::enqueue(TargetPassShape shape, TargetOperations& ops, Group& 
                         .memory = buffers_.memory,
                         .form = shape.prompts ? for_prompts : delta_form_for(shape.block_rows),
                         .blocks = plan_buffer_.fetch(layout.blocks),
-                        .segments = {plan_buffer_.resident(layout.segments), static_cast<size_t>(shape.requests)},
-                        .last_rows = shape.prompts ? plan_buffer_.resident(layout.last_rows) : nullptr,
-                        .rulings = plan_buffer_.resident(layout.rulings)};
+                        .segments = {plan_buffer_.on_device(layout.segments), static_cast<size_t>(shape.requests)},
+                        .last_rows = shape.prompts ? plan_buffer_.on_device(layout.last_rows) : nullptr,
+                        .verify_results = plan_buffer_.on_device(layout.verify_results)};
   model_.forward(pass, buffers_.activations.first_rows(shape.rows()), buffers_.verifying,
                  taps_.first_rows(shape.rows()));
-  ops.copy<Ruling>({rulings_, 1, shape.requests}, {pass.rulings, 1, shape.requests});
+  ops.copy<VerifyResult>({verify_results_, 1, shape.requests}, {pass.verify_results, 1, shape.requests});
 }
 
 std::vector<TargetReply> TargetEngine::run(const TargetPlan& plan) {
@@ -126,16 +126,16 @@ std::vector<TargetReply> TargetEngine::run(const TargetPlan& plan) {
 
   std::vector<TargetReply> replies(plan.pieces.size());
   for (int r = 0; r < std::ssize(replies); ++r) {
-    if (rulings_[r] == kNoRuling) throw NonFiniteLogits(r);
+    if (verify_results_[r] == kVerifyFailed) throw NonFiniteLogits(r);
     const Range rows = segments[r].rows;
     TargetReply& reply = replies[r];
-    reply.kept = plan.prompts ? rows.size() : 1 + accepted_by(rulings_[r]);
-    reply.next = token_of(rulings_[r]);
+    reply.kept = plan.prompts ? rows.size() : 1 + accepted_by(verify_results_[r]);
+    reply.next = token_of(verify_results_[r]);
     reply.taps = {.data = taps_.row(rows.begin),
                   .rows = reply.kept,
-                  .taps = taps_.cols / blueprint_.config.hidden,
-                  .width = blueprint_.config.hidden};
-    if (blueprint_.setup.decoding.keeps_logits) {
+                  .taps = taps_.cols / spec_.config.hidden,
+                  .width = spec_.config.hidden};
+    if (spec_.setup.decoding.keeps_logits) {
       reply.logits = read_logits(plan.prompts ? Range{r, r + 1} : Range{rows.begin, rows.begin + reply.kept});
     }
   }
@@ -144,7 +144,7 @@ std::vector<TargetReply> TargetEngine::run(const TargetPlan& plan) {
 
 std::vector<float> TargetEngine::read_logits(Range rows) const {
   const std::vector<Bf16> rounded =
-      download(rank_.device(), buffers_.verifying.logits.row_range(rows).columns({0, blueprint_.config.vocabulary}));
+      download(rank_.device(), buffers_.verifying.logits.row_range(rows).columns({0, spec_.config.vocabulary}));
   std::vector<float> logits(rounded.size());
   std::ranges::transform(rounded, logits.begin(), [](Bf16 logit) { return to_float(logit); });
   return logits;

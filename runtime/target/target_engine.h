@@ -5,9 +5,9 @@
 
 #include "collectives/rank.h"
 #include "dspark/taps.h"
-#include "runtime/plan_buffer.h"
-#include "runtime/target/target_blueprint.h"
+#include "runtime/engine/plan_buffer.h"
 #include "runtime/target/target_plan.h"
+#include "runtime/target/target_shard_spec.h"
 
 namespace dspark {
 
@@ -27,26 +27,26 @@ struct TargetReply {
 /// from the tokens to the rollback.
 class TargetEngine {
  public:
-  /// `blueprint` and `rank` must outlive it. It talks to no other rank.
-  TargetEngine(const TargetBlueprint& blueprint, Rank& rank, int cache_pages);
+  /// `spec` and `rank` must outlive it. It talks to no other rank.
+  TargetEngine(const TargetShardSpec& spec, Rank& rank, int cache_pages);
 
   /// The passes read whatever these hold when they run.
   Weights& weights() { return weights_; }
 
-  /// Call once, on all ranks at about the same time: recording a collective may have to reach the others.
-  void record_passes();
+  /// Call once, on all ranks at about the same time: capturing a collective may have to reach the others.
+  void capture_passes();
 
-  /// Returns a reply for each piece. Throws NonFiniteLogits for the first that has no ruling.
+  /// Returns a reply for each piece. Throws NonFiniteLogits for the first that has no verify result.
   std::vector<TargetReply> run(const TargetPlan& plan);
 
-  /// Enqueues the last pass again: as recorded, unless it took prompts, or through a benchmark's own hands.
-  void replay_last_pass() const { recordings_.at(last_shape_)(); }
-  void enqueue_last_pass(TargetOperations& ops, Group& group) const { enqueue(last_shape_, ops, group); }
+  /// Enqueues the last pass again: as captured, unless it took prompts, or through a benchmark's own hands.
+  void replay_last_pass() const { graphs_.at(last_shape_)(); }
+  void enqueue_last_pass(Operations& ops, Group& group) const { enqueue(last_shape_, ops, group); }
 
  private:
   struct Layout {
     PlanArray<Segment> segments;
-    PlanArray<Ruling> rulings;
+    PlanArray<VerifyResult> verify_results;
     PlanArray<int32_t> last_rows;
     BlockArrays blocks;
   };
@@ -57,10 +57,10 @@ class TargetEngine {
   /// Returns the segments as the host holds them.
   std::span<const Segment> write(const TargetPlan& plan, TargetPassShape shape);
   void send_probabilities(const TargetPlan::Piece& piece, int first_row);
-  void enqueue(TargetPassShape shape, TargetOperations& ops, Group& group) const;
+  void enqueue(TargetPassShape shape, Operations& ops, Group& group) const;
   std::vector<float> read_logits(Range rows) const;
 
-  const TargetBlueprint& blueprint_;
+  const TargetShardSpec& spec_;
   Rank& rank_;
   Arena arena_;
   Arena host_arena_;
@@ -70,8 +70,8 @@ class TargetEngine {
   PlanBuffer plan_buffer_;
   // In host memory.
   Matrix<Bf16> taps_;
-  Ruling* rulings_;
-  std::map<TargetPassShape, Work> recordings_;
+  VerifyResult* verify_results_;
+  std::map<TargetPassShape, Work> graphs_;
   TargetPassShape last_shape_;
 };
 

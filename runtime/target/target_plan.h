@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/page_table.h"
+#include "runtime/engine/page_table.h"
 
 namespace dspark {
 
@@ -27,7 +27,7 @@ struct TargetPlan {
   std::vector<Piece> pieces;
 };
 
-/// The sizes that a plan is padded to. They are all that a recorded pass depends on.
+/// The sizes that a plan is padded to. They are all that a captured pass depends on.
 struct TargetPassShape {
   bool prompts = false;
   int requests = 0;

@@ -1,8 +1,7 @@
 # Every test of this suite runs on all the ranks of an mpirun job, which distributed_suite_test.cc starts.
-add_executable(dspark_mpi_tests
+dspark_test_program(mpi_tests
   mpi_communicator_test.cc
   mpi_main.cc)
-target_link_libraries(dspark_mpi_tests PRIVATE dspark_test_support)
 
 target_sources(dspark_tests PRIVATE
   distributed_suite_test.cc

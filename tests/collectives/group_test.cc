@@ -8,9 +8,9 @@
 #include "collectives/gpu_groups.h"
 #include "collectives/host_group.h"
 #include "kernels/devices.h"
-#include "tests/support/codes.h"
 #include "tests/support/devices.h"
 #include "tests/support/grid.h"
+#include "tests/support/quants.h"
 #include "tests/support/thread_ranks.h"
 
 namespace dspark::test {
@@ -38,11 +38,11 @@ class Reductions : public OnEachDevice {
   Workbench& bench(int rank) { return benches_[rank]; }
   Device& device(int rank) { return *ranks_.devices[rank]; }
 
-  Epilogue epilogue_on(int rank, const Grid& residual, const Grid& gain) {
+  Epilogue epilogue_on(int rank, const Grid& residual, const Grid& weight) {
     Workbench& own = bench(rank);
     return {.residual = own.upload(residual),
-            .norm = {own.upload(gain).data, gain.cols, kEpsilon},
-            .out = {own.poisoned(residual.rows, gain.cols), own.arena().fp8_rows(residual.rows, gain.cols)}};
+            .norm = {own.upload(weight).data, weight.cols, kEpsilon},
+            .out = {own.poisoned(residual.rows, weight.cols), own.arena().fp8_rows(residual.rows, weight.cols)}};
   }
 
   void together(const Step& step) {
@@ -70,28 +70,28 @@ class Reductions : public OnEachDevice {
 
   void check_reduce(int rows, int width) {
     SCOPED_TRACE(testing::Message() << ranks() << " ranks, " << rows << " x " << width);
-    const Grid gain = Grid::noise(1, width, 100);
+    const Grid weight = Grid::noise(1, width, 100);
     Grid total = Grid::noise(rows, width, 101);
     std::vector<Grid> terms;
     std::vector<Epilogue> epilogues;
     std::vector<Matrix<Bf16>> partials;
     for (int r = 0; r < ranks(); ++r) {
       partials.push_back(bench(r).upload(terms.emplace_back(Grid::noise(rows, width, r))));
-      epilogues.push_back(epilogue_on(r, total, gain));
+      epilogues.push_back(epilogue_on(r, total, weight));
     }
     together([&](int r, Group& group) { group.reduce(partials[r], epilogues[r]); });
 
     std::ranges::transform(total.values, ordered_sum(terms).values, total.values.begin(), std::plus());
     Grid normed(rows, width);
     for (int row = 0; row < rows; ++row)
-      std::ranges::copy(rms_norm(total.row(row), gain.row(0), width, kEpsilon), &normed.at(row, 0));
+      std::ranges::copy(rms_norm(total.row(row), weight.row(0), width, kEpsilon), &normed.at(row, 0));
     EXPECT_TRUE(matches(bench(0).download(epilogues[0].residual), total));
     EXPECT_TRUE(matches(bench(0).download(epilogues[0].out), normed, 1e-5));
     EXPECT_TRUE(is_quantised_from(bench(0), epilogues[0].out.fp8, normed));
     for (int r = 1; r < ranks(); ++r) {
       EXPECT_TRUE(bench(r).read(epilogues[r].residual) == bench(0).read(epilogues[0].residual)) << "rank " << r;
       EXPECT_TRUE(bench(r).read(epilogues[r].out) == bench(0).read(epilogues[0].out)) << "rank " << r;
-      EXPECT_TRUE(bench(r).read(epilogues[r].out.fp8.codes) == bench(0).read(epilogues[0].out.fp8.codes))
+      EXPECT_TRUE(bench(r).read(epilogues[r].out.fp8.quants) == bench(0).read(epilogues[0].out.fp8.quants))
           << "rank " << r;
     }
   }
@@ -122,25 +122,25 @@ TEST_P(Reductions, GiveWhatASumANormAndAQuantiserGiveInTurn) {
   for (const auto& [count, rows] : {std::pair{2, 7}, {3, 7}, {8, 37}}) {  // one shot, and two
     SCOPED_TRACE(testing::Message() << count << " ranks");
     start(count, {rows, kWidth});
-    const Grid gain = Grid::noise(1, kWidth, 100);
+    const Grid weight = Grid::noise(1, kWidth, 100);
     const Grid residual = Grid::noise(rows, kWidth, 101);
     std::vector<Epilogue> fused;
     std::vector<Matrix<Bf16>> partials;
     std::vector<Matrix<Bf16>> sums;
     for (int r = 0; r < count; ++r) {
-      fused.push_back(epilogue_on(r, residual, gain));
+      fused.push_back(epilogue_on(r, residual, weight));
       partials.push_back(bench(r).upload(Grid::noise(rows, kWidth, r)));
       sums.push_back(bench(r).upload(Grid::noise(rows, kWidth, r)));
     }
     together([&](int r, Group& group) { group.reduce(partials[r], fused[r]); });
     together([&](int r, Group& group) { group.sum(sums[r]); });
 
-    Epilogue plain = epilogue_on(0, residual, gain);
-    const Fp8Rows codes = std::exchange(plain.out.fp8, {});
+    Epilogue plain = epilogue_on(0, residual, weight);
+    const Fp8Rows quants = std::exchange(plain.out.fp8, {});
     device(0).run(AddNorm{sums[0], plain});
-    device(0).run(Quantise{plain.out, codes});
+    device(0).run(Quantise{plain.out, quants});
     EXPECT_TRUE(bench(0).read(fused[0].residual) == bench(0).read(plain.residual));
-    EXPECT_TRUE(are_a_rounding_apart(bench(0), fused[0].out.fp8, codes));
+    EXPECT_TRUE(are_a_rounding_apart(bench(0), fused[0].out.fp8, quants));
   }
 }
 

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <thread>
 
-#include "base/host_name.h"
+#include "base/host.h"
 #include "tests/collectives/mpi_world.h"
 
 namespace dspark::test {

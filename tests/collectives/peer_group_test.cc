@@ -93,7 +93,7 @@ class Soak {
       for (int sign = 0; sign < 2; ++sign) {
         // The fused kernel leaves its input alone, so it need not be written again.
         const Matrix<Bf16> partial = seat.bench.upload(term);
-        seat.graphs.push_back(device.record([&] {
+        seat.graphs.push_back(device.capture_graph([&] {
           if (rank == 1) device.scan(ballast);  // the delay
           group.reduce(partial, seat.epilogue);
           device.fetch(seat.candidates, mine, candidate_bytes);

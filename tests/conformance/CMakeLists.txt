@@ -1,11 +1,11 @@
 # These tests only start jobs, so they stand apart from those that compute-sanitizer runs.
-add_executable(dspark_conformance_tests
+dspark_test_program(conformance_tests
   comparison_test.cc
   conformance_test.cc
   demo_test.cc
   precision_test.cc
   target_conformance_test.cc)
-target_link_libraries(dspark_conformance_tests PRIVATE dspark_test_support GTest::gtest_main)
+target_link_libraries(dspark_conformance_tests PRIVATE GTest::gtest_main)
 add_dependencies(dspark_conformance_tests dspark)
 gtest_discover_tests(dspark_conformance_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
   TEST_FILTER -*k3_full* PROPERTIES PROCESSORS 4)

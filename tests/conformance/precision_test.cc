@@ -35,11 +35,11 @@ struct Model {
 constexpr Model kSmall{"mla-small", 1024, 13};
 constexpr Model kOdd{"mla-odd", 1009, 33};
 
-/// The bounds come from the reference alone. `movement` is how far it moves when it rounds to bf16 wherever the product
-/// stores a value. The product may have twice that rounding's variance, for a GPU also rounds attention's weights, and
+/// The bounds come from the reference alone. `movement` is how far it moves when it rounds to bf16 wherever the GEMM
+/// stores a value. The GEMM may have twice that rounding's variance, for a GPU also rounds attention's weights, and
 /// ranks their partial sums. Under MXFP4 that moves the result 2^(1/2) times as far. Where values go on to FP8, it
-/// flips that many times more codes, which moves it 2^(1/4) times as far. Sampling adds 6%; confidences, being few, get
-/// a factor of 2 in all.
+/// flips that many times more quantised values, which moves it 2^(1/4) times as far. Sampling adds 6%; confidences,
+/// being few, get a factor of 2 in all.
 struct Case {
   Model model;
   Formats formats;

@@ -26,16 +26,16 @@ function(dspark_fuzzer name)
   add_dependencies(fuzzers fuzz_${name})
 endfunction()
 
-set(capture_readers model/safetensors.cc model/stored_tensor.cc runtime/captures/*.cc runtime/settings/spelling.cc)
+set(capture_readers model/checkpoint/safetensors.cc model/checkpoint/stored_tensor.cc commands/captures/*.cc runtime/settings/spelling.cc)
 dspark_fuzzer(captures ${capture_readers})
-dspark_fuzzer(checkpoints model/checkpoint.cc model/int4_matrix.cc model/model_folder.cc model/quantization_config.cc
-  model/safetensors.cc model/shard_index.cc model/stored_*.cc)
-dspark_fuzzer(configs model/*_config.cc model/model_folder.cc model/target/target_config.cc model/unimplemented.cc)
+dspark_fuzzer(checkpoints model/checkpoint/checkpoint.cc model/checkpoint/int4_matrix.cc model/checkpoint/model_folder.cc model/checkpoint/quantization_config.cc
+  model/checkpoint/safetensors.cc model/checkpoint/shard_index.cc model/checkpoint/stored_*.cc)
+dspark_fuzzer(configs model/*/*_config.cc model/layers/mla_shape.cc model/checkpoint/model_folder.cc model/checkpoint/config_checks.cc)
 dspark_fuzzer(experiments launch/command_line.cc launch/experiment_file.cc launch/yaml_settings.cc
-  model/model_folder.cc runtime/experiment.cc runtime/reports/result_json.cc runtime/settings/*.cc)
-dspark_fuzzer(json runtime/generate/prompts.cc runtime/settings/spelling.cc)
-dspark_fuzzer(messages kernels/no_cuda.cc launch/news.cc runtime/packed_taps.cc runtime/service/address.cc
+  model/checkpoint/model_folder.cc commands/experiment/experiment.cc commands/experiment/result_json.cc runtime/settings/*.cc)
+dspark_fuzzer(json commands/generate/prompts.cc runtime/settings/spelling.cc)
+dspark_fuzzer(messages kernels/no_cuda.cc launch/watchdog/status_message.cc runtime/drafter/packed_taps.cc runtime/service/address.cc
   runtime/service/protocol.cc)
-dspark_fuzzer(results ${capture_readers} runtime/experiment.cc runtime/replay/resume.cc runtime/replay/round_cursor.cc
-  runtime/replay/tally.cc runtime/reports/acceptance.cc runtime/reports/output_folder.cc runtime/reports/result_json.cc
-  runtime/reports/whole_file.cc)
+dspark_fuzzer(results ${capture_readers} commands/experiment/experiment.cc commands/replay/resume.cc commands/replay/round_cursor.cc
+  commands/replay/tally.cc commands/results/acceptance.cc commands/results/output_folder.cc commands/experiment/result_json.cc
+  commands/results/whole_file.cc)

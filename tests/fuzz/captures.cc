@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "runtime/captures/capture_set.h"
-#include "runtime/captures/deepspec_index.h"
+#include "commands/captures/capture_set.h"
+#include "commands/captures/deepspec_index.h"
+#include "tests/commands/captures/counting_capture.h"
 #include "tests/fuzz/format.h"
-#include "tests/runtime/captures/counting_capture.h"
 
 namespace dspark::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "model/stored_matrix.h"
+#include "model/checkpoint/stored_matrix.h"
 #include "tests/fuzz/format.h"
 
 namespace dspark::test {

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "base/mapped_file.h"
-#include "model/drafter_config.h"
+#include "model/drafter/drafter_config.h"
 #include "model/target/target_config.h"
 #include "tests/fuzz/format.h"
 #include "tests/support/config_text.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "runtime/generate/prompts.h"
+#include "commands/generate/prompts.h"
 #include "tests/fuzz/format.h"
 
 namespace dspark::test {

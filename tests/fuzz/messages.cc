@@ -2,7 +2,7 @@
 #include <bit>
 #include <cstddef>
 
-#include "launch/news.h"
+#include "launch/watchdog/status_message.h"
 #include "runtime/service/address.h"
 #include "runtime/service/protocol.h"
 #include "tests/fuzz/format.h"
@@ -78,16 +78,16 @@ void read_address(std::string_view input, const ScratchFolder& /*folder*/) {
   require(input.find(address.host) <= 1 && input.ends_with(std::to_string(address.port)), "both parts are the text's");
 }
 
-std::vector<std::string> news() {
-  return {encode(News::kFailure, {kExitBadInput, "rank 1: no such file"}) + kEndOfMessage + kEndOfMessage +
-              encode(News::kEnd, {}) + kEndOfMessage,
-          encode(News::kSignal, {}) + kEndOfMessage};
+std::vector<std::string> kind() {
+  return {encode(StatusKind::kFailure, {kExitBadInput, "rank 1: no such file"}) + kEndOfMessage + kEndOfMessage +
+              encode(StatusKind::kEnd, {}) + kEndOfMessage,
+          encode(StatusKind::kSignal, {}) + kEndOfMessage};
 }
 
 void read_news(std::string_view input, const ScratchFolder& /*folder*/) {
   const auto in_pieces = [&](size_t size) {
     std::string incoming;
-    std::map<News, Ending> heard;
+    std::map<StatusKind, Ending> heard;
     for (size_t at = 0; at < input.size(); at += size) take_news(incoming += input.substr(at, size), heard);
     for (const auto& [kind, ending] : heard) incoming += kEndOfMessage + encode(kind, ending);
     return incoming;
@@ -99,7 +99,7 @@ void read_news(std::string_view input, const ScratchFolder& /*folder*/) {
 
 const FormatList kFormats{
     {"step", steps, read_step}, {"results", results, read<parse_results>}, {"welcome", welcomes, read<parse_welcomes>},
-    {"head", heads, read_head}, {"address", addresses, read_address},      {"news", news, read_news}};
+    {"head", heads, read_head}, {"address", addresses, read_address},      {"news", kind, read_news}};
 
 }  // namespace
 }  // namespace dspark::test

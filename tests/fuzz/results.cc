@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
-#include "runtime/replay/resume.h"
+#include "commands/replay/resume.h"
+#include "tests/commands/captures/counting_capture.h"
 #include "tests/fuzz/format.h"
-#include "tests/runtime/captures/counting_capture.h"
 
 namespace dspark::test {
 namespace {

@@ -10,5 +10,5 @@ target_sources(dspark_tests PRIVATE
   mix_residuals_test.cc
   quantise_test.cc
   rescore_test.cc
-  rotate_and_cache_test.cc
+  rope_and_cache_test.cc
   verification_test.cc)

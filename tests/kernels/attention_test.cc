@@ -1,10 +1,13 @@
+#include "kernels/ops/attention.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <random>
 
+#include "kernels/ops/rope_and_cache.h"
 #include "tests/kernels/kernel_test.h"
-#include "tests/support/codes.h"
+#include "tests/support/quants.h"
 
 namespace dspark::test {
 namespace {
@@ -199,11 +202,11 @@ TEST_P(AttentionOp, ReadsRowsWrittenAtFarSlotsAsAtSlotZero) {
     const int first_page = slot / kPageSize;
     std::vector<int32_t> slots(kRows);
     std::iota(slots.begin(), slots.end(), first_page * kPageSize);
-    device().run(RotateAndCache{.rows = {kRows, bench().upload(positions).data, bench().upload(slots).data},
-                                .rotation = {bench().upload(std::vector(32, 0.01)).data, 32},
-                                .latents = bench().upload(Grid::noise(kRows, 576, 1)),
+    device().run(RopeAndCache{.rows = {kRows, bench().upload(positions).data, bench().upload(slots).data},
+                              .rope = {bench().upload(std::vector(32, 0.01)).data, 32},
+                              .latents = bench().upload(Grid::noise(kRows, 576, 1)),
 
-                                .cache = cache});
+                              .cache = cache});
     // So that an offset which wraps in both kernels alike still shows.
     EXPECT_NE(bench().download({cache.row(0, slots.back()).latent(), 1, 576}).values, Grid(1, 576).values);
     const Matrix<Bf16> out = bench().poisoned(14, 512);

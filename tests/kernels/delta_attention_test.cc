@@ -1,4 +1,4 @@
-#include "kernels/delta_attention.h"
+#include "kernels/ops/delta_attention.h"
 
 #include <algorithm>
 #include <cmath>
@@ -67,7 +67,7 @@ struct Layer {
           for (int j = 0; j < width; ++j) state.at(i, j) += u * k[j];
           o[i] = dot(state.row(i), q);
         }
-        o = rms_norm(o, gain.row(0), width, kEpsilon);
+        o = rms_norm(o, weight.row(0), width, kEpsilon);
         for (int i = 0; i < width; ++i) out.at(t, head * width + i) = o[i] * logistic(gate.at(t, head * width + i));
       }
     }
@@ -86,7 +86,7 @@ struct Layer {
   Grid gate = Grid::noise(rows, heads* width, 5);
   Grid convolution = Grid::noise(12, heads* width, 6, 0.5);
   Grid log_rates = Grid::noise(1, heads, 7);
-  Grid gain = Grid::noise(1, width, 8);
+  Grid weight = Grid::noise(1, width, 8);
 };
 
 class DeltaAttentionOp : public KernelTest {
@@ -112,13 +112,13 @@ class DeltaAttentionOp : public KernelTest {
             .forget_bias = floats(layer.forget_bias).data,
             .log_rates = floats(layer.log_rates).data,
             .lower_bound = layer.lower_bound,
-            .norm_gain = floats(layer.gain).data,
+            .norm_weight = floats(layer.weight).data,
             .norm_epsilon = kEpsilon,
             .out = bench().poisoned(layer.rows, layer.heads * layer.width)};
   }
 
   /// Runs these tokens of the sequence, beside a padding request.
-  Segments feed(DeltaAttention op, DeltaForm form, Range tokens, int slot) {
+  Segments input(DeltaAttention op, DeltaForm form, Range tokens, int slot) {
     op.form = form;
     op.segments = {bench().upload<Segment>({{}, {tokens, tokens.begin, slot}}).data, 2};
     device().run(op);
@@ -137,7 +137,7 @@ TEST_P(DeltaAttentionOp, FollowsTheRecurrenceInPiecesOfAnyLength) {
     const Grid expected = layer.expected();
     for (const DeltaForm form : {DeltaForm::kRecurrent, DeltaForm::kChunked}) {
       const DeltaAttention op = prepare(layer);
-      for (const Range tokens : {Range{0, 1}, {1, 3}, {3, 80}, {80, 90}}) feed(op, form, tokens, 2);
+      for (const Range tokens : {Range{0, 1}, {1, 3}, {3, 80}, {80, 90}}) input(op, form, tokens, 2);
       EXPECT_TRUE(matches(bench().download(op.out), expected, 1e-4))
           << layer.width << ", " << layer.lower_bound << ", " << name_of(form);
     }
@@ -166,7 +166,7 @@ TEST_P(DeltaAttentionOp, WritesNoRowOutsideItsSegments) {
   const Layer layer(24, -5);
   for (const DeltaForm form : {DeltaForm::kRecurrent, DeltaForm::kChunked, DeltaForm::kTentative}) {
     const DeltaAttention op = prepare(layer);
-    feed(op, form, {0, 5}, 1);
+    input(op, form, {0, 5}, 1);
     EXPECT_TRUE(matches(bench().download(op.out.row_range({5, 90})), Grid(85, op.out.cols, NAN))) << name_of(form);
   }
 }
@@ -178,13 +178,13 @@ TEST_P(DeltaAttentionOp, FoldsTheAcceptedRowsToTheBitsOfPlainDecoding) {
     for (int accepted = 0; accepted < 8; ++accepted) {
       const DeltaAttention op = prepare(layer);
       const int end = start + 1 + accepted;
-      for (int token = 0; token < end; ++token) feed(op, DeltaForm::kRecurrent, {token, token + 1}, 1);
+      for (int token = 0; token < end; ++token) input(op, DeltaForm::kRecurrent, {token, token + 1}, 1);
       const Grid plain = bench().download(op.out.row_range({start, end}));
 
-      feed(op, DeltaForm::kRecurrent, {0, start}, 2);
-      const Segments segments = feed(op, DeltaForm::kTentative, {start, start + 8}, 2);
-      device().run(
-          FoldRecords{segments, bench().upload<Ruling>({kNoRuling, make_ruling(accepted, 5)}).data, op.memory});
+      input(op, DeltaForm::kRecurrent, {0, start}, 2);
+      const Segments segments = input(op, DeltaForm::kTentative, {start, start + 8}, 2);
+      device().run(FoldRecords{
+          segments, bench().upload<VerifyResult>({kVerifyFailed, make_verify_result(accepted, 5)}).data, op.memory});
 
       const Grid out = bench().download(op.out);
       EXPECT_TRUE(matches(rows_of(out, {start, start + 8}), rows_of(expected, {start, start + 8}), 1e-4));

@@ -1,8 +1,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "kernels/elementwise.h"
-#include "kernels/overlap.h"
+#include "kernels/ops/elementwise.h"
+#include "kernels/ops/embed.h"
+#include "kernels/ops/overlap.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace dspark::test {
@@ -17,7 +18,7 @@ TEST_P(AnyDevice, ReplaysARecordingOnNewInputsOfANewSize) {
   const Grid table = Grid::noise(8, 24, 1);
   auto* fetched = bench().arena().array<int32_t>(8);
   const Embed embed{fetched, bench().upload(table), {100, 105}, bench().poisoned(8, 24)};
-  const Work recording = device().record([&] {
+  const Work recording = device().capture_graph([&] {
     device().fetch(fetched, tokens, size);
     device().run(embed);
   });
@@ -50,7 +51,7 @@ TEST_P(AnyDevice, OverlapsWorkToTheSameBitsInAndOutOfARecording) {
     const Matrix<Bf16> between = noise(rows, 3);
     const Matrix<Bf16> aside = noise(rows, 4);
     const Matrix<Bf16> main = noise(rows, 5);
-    const std::array<Linear, 2> products{Linear{values, square, between}, Linear{between, square, aside}};
+    const std::array<Linear, 2> gemms{Linear{values, square, between}, Linear{between, square, aside}};
     const auto steps = [&](bool overlap) {
       device().fill({.out = values});
       for (const int repeats : {1, 4}) {
@@ -58,9 +59,9 @@ TEST_P(AnyDevice, OverlapsWorkToTheSameBitsInAndOutOfARecording) {
           for (int i = 0; i < repeats; ++i) device().run(Linear{values, square, main});
         };
         if (overlap) {
-          device().run(Overlap{products, work});
+          device().run(Overlap{gemms, work});
         } else {
-          for (const Linear& product : products) device().run(product);
+          for (const Linear& gemm : gemms) device().run(gemm);
           work();
         }
         device().run(Add{{values, aside}});
@@ -69,7 +70,7 @@ TEST_P(AnyDevice, OverlapsWorkToTheSameBitsInAndOutOfARecording) {
     };
     steps(false);
     const std::vector<Bf16> in_turn = bench().read(values);
-    for (const Work& overlapped : {device().record([&] { steps(true); }), Work([&] { steps(true); })}) {
+    for (const Work& overlapped : {device().capture_graph([&] { steps(true); }), Work([&] { steps(true); })}) {
       overlapped();
       EXPECT_TRUE(bench().read(values) == in_turn) << rows;
     }

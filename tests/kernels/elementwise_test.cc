@@ -1,8 +1,9 @@
-#include "kernels/elementwise.h"
+#include "kernels/ops/elementwise.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/ops/linear.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace dspark::test {

@@ -1,9 +1,10 @@
-#include "kernels/experts.h"
+#include "kernels/ops/experts.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "kernels/ops/linear.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace dspark::test {
@@ -131,7 +132,7 @@ TEST_P(ExpertOps, CombinesWhatEachChosenExpertMadeOfARow) {
   const Weight weight{bench().upload(experts).data, kOutputs, kWidth, kOwn.size()};
   device().run(Linear{dispatch(op), weight, products, {op.starts}});
   device().run(CombineExperts{op.choices, products, out});
-  // Products of up to 32 are rounded by up to 1/16, and their weights sum to 2.5.
+  // GEMMs of up to 32 are rounded by up to 1/16, and their weights sum to 2.5.
   EXPECT_TRUE(matches(bench().download(out), expected, 2.5 / 16));
 }
 

@@ -1,8 +1,10 @@
+#include "kernels/ops/linear.h"
+
 #include <algorithm>
 #include <cmath>
 
 #include "tests/kernels/kernel_test.h"
-#include "tests/support/codes.h"
+#include "tests/support/quants.h"
 
 namespace dspark::test {
 namespace {
@@ -26,7 +28,7 @@ class LinearOp : public KernelTest {
   void check(int rows, int outputs, int inputs, int groups = 1, int in_block = 0, int out_block = 0) {
     out_block = std::max(out_block, outputs);
     const Grid in = Grid::noise(rows, in_block != 0 ? groups * in_block : inputs, 1);
-    for (const WeightSpec spec : kEveryWeightSpec) {
+    for (const WeightKind spec : kEveryWeightKind) {
       const RandomWeight weight(bench(), spec, outputs, inputs, groups);
       // The row past the end must stay as it is.
       Grid expected(rows + 1, groups * out_block, NAN);
@@ -102,7 +104,7 @@ TEST_P(LinearOp, LetsGroupsShareAnInput) {
 TEST_P(LinearOp, GivesEachRowTheGroupThatItIsRoutedTo) {
   const std::vector<int32_t> starts{0, 0, 1, 9, 9, 79, 82, 82};
   const int groups = static_cast<int>(starts.size()) - 1;
-  for (const WeightSpec spec : kEveryWeightSpec) {
+  for (const WeightKind spec : kEveryWeightKind) {
     for (const auto& [rows, inputs] : {std::pair{82, 200}, {90, 2056}, {600, 200}}) {
       const Grid in = Grid::noise(rows, inputs, 1);
       const RandomWeight weight(bench(), spec, 136, inputs, groups);
@@ -122,7 +124,7 @@ TEST_P(LinearOp, GivesEachRowTheGroupThatItIsRoutedTo) {
 }
 
 TEST_P(LinearOp, ReadsOnlyItsColumnsOfAWiderInput) {
-  for (const WeightSpec spec : kEveryWeightSpec) {
+  for (const WeightKind spec : kEveryWeightKind) {
     for (const int rows : {7, 600}) {
       const Grid in = Grid::noise(rows, 40, 1);
       const RandomWeight weight(bench(), spec, 16, 40);
@@ -138,7 +140,7 @@ TEST_P(LinearOp, ReadsOnlyItsColumnsOfAWiderInput) {
 
 TEST_P(LinearOp, ReadsOnlyItsRowsOfEachGroup) {
   const Grid in = Grid::noise(7, 264, 1);
-  for (const WeightSpec spec : kEveryWeightSpec) {
+  for (const WeightKind spec : kEveryWeightKind) {
     const RandomWeight weight(bench(), spec, 200, 264, 2);
     const Matrix<Bf16> out = bench().poisoned(7, 2 * 72);
     device().run(Linear{bench().upload(in), weight.weight.rows({128, 200}), out});
@@ -150,17 +152,18 @@ TEST_P(LinearOp, ReadsOnlyItsRowsOfEachGroup) {
   }
 }
 
-// The codes' scales are not those that the product would have chosen, and there is no bf16 input to fall back on.
+// The quantised values' scales are not those that the GEMM would have chosen, and there is no bf16 input to fall back
+// on.
 TEST_P(LinearOp, TakesAQuantisedInputWithItsOwnScalesAndWritesBf16) {
   for (const bool invariant : {false, true}) {
     restart(invariant);
     for (const bool tiled : {true, false}) {
       const RandomWeight weight(bench(), {WeightFormat::kFp8, tiled}, 392, 648);
       for (const int rows : {1, 7, 33, 128, 601, 604}) {
-        const Fp8Rows codes = upload_fp8(bench(), Grid::noise(rows, 648, 1), 3);
+        const Fp8Rows quants = upload_fp8(bench(), Grid::noise(rows, 648, 1), 3);
         const Matrix<Bf16> out = bench().poisoned(rows, 392);
-        device().run(Linear{{Matrix<Bf16>{nullptr, rows, 648}, codes}, weight.weight, out});
-        EXPECT_TRUE(matches(bench().download(out), product(download_fp8(bench(), codes, 648), weight.values),
+        device().run(Linear{{Matrix<Bf16>{nullptr, rows, 648}, quants}, weight.weight, out});
+        EXPECT_TRUE(matches(bench().download(out), product(download_fp8(bench(), quants, 648), weight.values),
                             sum_slack(WeightFormat::kFp8)))
             << rows << " rows";
       }
@@ -168,7 +171,7 @@ TEST_P(LinearOp, TakesAQuantisedInputWithItsOwnScalesAndWritesBf16) {
   }
 }
 
-// The GPU folds the scale into a bf16 product, whose range the largest accepted scale uses up.
+// The GPU folds the scale into a bf16 GEMM, whose range the largest accepted scale uses up.
 TEST_P(LinearOp, TakesTinyAndTheLargestMxfp4Scales) {
   for (const int rows : {7, 56}) {
     const Grid in = Grid::noise(rows, 256, 1);
@@ -192,7 +195,7 @@ TEST_P(LinearOp, TakesTinyAndTheLargestMxfp4Scales) {
 }
 
 TEST_P(LinearOp, GatesOneHalfWithTheOther) {
-  for (const WeightSpec spec : kEveryWeightSpec) {
+  for (const WeightKind spec : kEveryWeightKind) {
     for (const auto& [rows, outputs, inputs] : {std::tuple{7, 168, 200},
                                                 {14, 8, 2048},
                                                 {7, 328, 4104},
@@ -220,7 +223,7 @@ TEST_P(LinearOp, GatesOneHalfWithTheOther) {
   }
 }
 
-// Hopper's widest tiles round both halves first, so their plain product stands for the sums.
+// Hopper's widest tiles round both halves first, so their plain GEMM stands for the sums.
 TEST_P(LinearOp, GatesALargeBatchWithLimits) {
   if (GetParam() != "cuda") GTEST_SKIP() << "only Hopper's kernels have tiles for this";
   constexpr int kRows = 441;
@@ -244,7 +247,7 @@ TEST_P(LinearOp, GatesALargeBatchWithLimits) {
 TEST_P(LinearOp, GivesARowTheSameBitsInAnyBatchIfAsked) {
   restart(true);
   const Matrix<Bf16> in = bench().upload(Grid::noise(600, 3000, 1));
-  for (const WeightSpec spec : kEveryWeightSpec) {
+  for (const WeightKind spec : kEveryWeightKind) {
     const RandomWeight weight(bench(), spec, 144, 3000);
     const auto last_row_of = [&](int rows) {
       const Matrix<Bf16> out = bench().poisoned(rows, 144 + 72);
@@ -265,7 +268,7 @@ TEST_P(LinearOp, KeepsTheBitsOfARowAtTheSizesOfLargeBatches) {
   if (GetParam() != "cuda") GTEST_SKIP() << "only Hopper's kernels change at these sizes";
   restart(true);
   for (const auto& [spec, outputs, inputs, groups] :
-       {std::tuple{WeightSpec{}, 16'520, 520, 1}, {{WeightFormat::kFp8, true}, 128, 512, 64}}) {
+       {std::tuple{WeightKind{}, 16'520, 520, 1}, {{WeightFormat::kFp8, true}, 128, 512, 64}}) {
     const RandomWeight weight(bench(), spec, outputs, inputs, groups);
     const Matrix<Bf16> in = bench().upload(Grid::noise(224, groups * inputs, 1));
     const auto first_rows_of = [&](int rows) {

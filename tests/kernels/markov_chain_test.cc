@@ -1,8 +1,10 @@
+#include "kernels/ops/markov_chain.h"
+
 #include <algorithm>
 #include <cmath>
 
 #include "tests/kernels/kernel_test.h"
-#include "tests/support/codes.h"
+#include "tests/support/quants.h"
 
 namespace dspark::test {
 namespace {
@@ -40,7 +42,7 @@ class MarkovChainOp : public KernelTest {
                         share, samplers));
   }
 
-  void check(int requests, int share, int rank, int step, WeightSpec spec = {}) {
+  void check(int requests, int share, int rank, int step, WeightKind spec = {}) {
     SCOPED_TRACE(testing::Message() << requests << " requests, " << share << " tokens, rank " << rank << ", "
                                     << name_of(spec.format));
     const Grid base = Grid::noise(requests, padded(share), 1);
@@ -76,7 +78,7 @@ TEST_P(MarkovChainOp, AddsTheBiasAndTakesTheLargest) {
 }
 
 TEST_P(MarkovChainOp, TakesAQuantisedProjection) {
-  for (const WeightSpec spec : {WeightSpec{WeightFormat::kFp8, true}, {WeightFormat::kFp8}, {WeightFormat::kInt8}}) {
+  for (const WeightKind spec : {WeightKind{WeightFormat::kFp8, true}, {WeightFormat::kFp8}, {WeightFormat::kInt8}}) {
     for (const int requests : {1, 9, 70}) check(requests, 1009, requests == 9 ? 24 : 256, 0, spec);
     check(2, 40'003, 264, 1, spec);
   }
@@ -85,8 +87,8 @@ TEST_P(MarkovChainOp, TakesAQuantisedProjection) {
 // Far more tiles than stay on the chip, fewer, and more requests than one block takes.
 TEST_P(MarkovChainOp, FeedsEachWinnerToTheNextStep) {
   constexpr int kSteps = 4;
-  constexpr WeightSpec kFp8{WeightFormat::kFp8, true};
-  for (const auto& [requests, tokens, spec] : {std::tuple{2, 120'003, WeightSpec{}},
+  constexpr WeightKind kFp8{WeightFormat::kFp8, true};
+  for (const auto& [requests, tokens, spec] : {std::tuple{2, 120'003, WeightKind{}},
                                                {3, 20'000, {}},
                                                {64, 1009, {}},
                                                {70, 200, {}},

@@ -1,4 +1,4 @@
-#include "kernels/mix_residuals.h"
+#include "kernels/ops/mix_residuals.h"
 
 #include <algorithm>
 #include <cmath>
@@ -34,7 +34,7 @@ TEST_P(MixResidualsOp, MixesTheBankAndTheResidualThenNorms) {
     const Grid sum = Grid::noise(kRows, width, 1);
     const Grid bank = Grid::noise(kRows, entries * width, 2, 2);
     const Grid query = Grid::noise(2, width, 3, std::pow(width, -0.25));
-    const Grid gain = Grid::noise(1, width, 4);
+    const Grid weight = Grid::noise(1, width, 4);
     Grid total = starts ? Grid(kRows, width, NAN) : Grid::noise(kRows, width, 5);
     const MixResiduals op{.sum = bench().upload(sum),
                           .bank = bench().upload(bank),
@@ -42,7 +42,7 @@ TEST_P(MixResidualsOp, MixesTheBankAndTheResidualThenNorms) {
                           .mixed = bench().poisoned(kRows, width),
                           .epilogue = {.residual = bench().upload(total),
                                        .starts_residual = starts,
-                                       .norm = {bench().upload(gain).data, width, kEpsilon},
+                                       .norm = {bench().upload(weight).data, width, kEpsilon},
                                        .out = bench().poisoned(kRows, width)}};
     device().run(op);
 
@@ -54,7 +54,7 @@ TEST_P(MixResidualsOp, MixesTheBankAndTheResidualThenNorms) {
     Grid expected_out(kRows, width);
     for (int r = 0; r < kRows; ++r) {
       std::ranges::copy(mixture(bank.row(r), residual.row(r), query), &expected_mixed.at(r, 0));
-      std::ranges::copy(rms_norm(mixed.row(r), gain.row(0), width, kEpsilon), &expected_out.at(r, 0));
+      std::ranges::copy(rms_norm(mixed.row(r), weight.row(0), width, kEpsilon), &expected_out.at(r, 0));
     }
     EXPECT_TRUE(matches(residual, total)) << width;
     EXPECT_TRUE(matches(mixed, expected_mixed, 1e-4)) << width;

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/ops/linear.h"
+#include "kernels/ops/norm_latents.h"
 #include "tests/kernels/kernel_test.h"
 #include "tests/reference/quantisation.h"
-#include "tests/support/codes.h"
+#include "tests/support/quants.h"
 
 namespace dspark::test {
 namespace {
@@ -16,7 +18,7 @@ class Fp8Output : public KernelTest {
  protected:
   Fp8Rows quantise(Matrix<const Bf16> in) {
     const Fp8Rows out = bench().arena().fp8_rows(in.rows, in.cols);
-    bench().write(out.codes, std::vector(out.codes.bytes(), E4m3{0x7F}));
+    bench().write(out.quants, std::vector(out.quants.bytes(), E4m3{0x7F}));
     device().run(Quantise{in, out});
     return out;
   }
@@ -25,10 +27,10 @@ class Fp8Output : public KernelTest {
     return {bench().poisoned(rows, cols), bench().arena().fp8_rows(rows, cols)};
   }
 
-  static Grid normed(const Grid& x, std::span<const double> gain, Range cols) {
+  static Grid normed(const Grid& x, std::span<const double> weight, Range cols) {
     Grid out(x.rows, cols.size());
     for (int r = 0; r < x.rows; ++r) {
-      std::ranges::copy(rms_norm(x.row(r).subspan(cols.begin, cols.size()), gain, cols.size(), kEpsilon),
+      std::ranges::copy(rms_norm(x.row(r).subspan(cols.begin, cols.size()), weight, cols.size(), kEpsilon),
                         &out.at(r, 0));
     }
     return out;
@@ -44,9 +46,9 @@ TEST_P(Fp8Output, RoundsEveryCodeAndTieAsTheFormatIsDefined) {
     in.at(2 * (i / 127), i % 127) = value;
     in.at(2 * (i / 127) + 1, i % 127) = -value;
   }
-  const std::vector<E4m3> codes = bench().read(quantise(bench().upload(in)).codes);
-  for (size_t i = 0; i < codes.size(); ++i)
-    ASSERT_EQ(codes[i].bits, reference::e4m3_code(in.values[i])) << in.values[i];
+  const std::vector<E4m3> quants = bench().read(quantise(bench().upload(in)).quants);
+  for (size_t i = 0; i < quants.size(); ++i)
+    ASSERT_EQ(quants[i].bits, reference::e4m3_code(in.values[i])) << in.values[i];
 }
 
 TEST_P(Fp8Output, ScalesEachRunByItself) {
@@ -65,10 +67,10 @@ TEST_P(Fp8Output, ScalesEachRunByItself) {
 TEST_P(Fp8Output, ComesFromANormUnrounded) {
   for (const int width : {72, 264, 7168, 8200}) {
     const Grid sum = Grid::noise(5, width, 1);
-    const Grid gain = Grid::noise(1, width, 2);
-    const Epilogue epilogue{.norm = {bench().upload(gain).data, width, kEpsilon}, .out = both_forms(5, width)};
+    const Grid weight = Grid::noise(1, width, 2);
+    const Epilogue epilogue{.norm = {bench().upload(weight).data, width, kEpsilon}, .out = both_forms(5, width)};
     device().run(AddNorm{bench().upload(sum), epilogue});
-    const Grid expected = normed(sum, gain.row(0), {0, width});
+    const Grid expected = normed(sum, weight.row(0), {0, width});
     EXPECT_TRUE(is_quantised_from(bench(), epilogue.out.fp8, expected)) << width;
     EXPECT_TRUE(matches(bench().download(epilogue.out), expected, 1e-5)) << width;
 
@@ -83,15 +85,15 @@ TEST_P(Fp8Output, ComesFromBothLatentNormsAtOnceAsFromEachAlone) {
   for (const auto& [query, latent, layers] : {std::tuple{1536, 512, 1}, {72, 264, 1}, {0, 40, 3}}) {
     const int row = latent + 16;
     const Grid in = Grid::noise(7, query + layers * row, 1);
-    const Grid query_gain = Grid::noise(1, std::max(query, 8), 2);
-    const Grid gains = Grid::noise(layers, latent, 3);
+    const Grid query_norm_weight = Grid::noise(1, std::max(query, 8), 2);
+    const Grid weights = Grid::noise(layers, latent, 3);
     const auto make = [&, query = query, latent = latent, layers = layers] {
       const Matrix<Bf16> values = bench().upload(in);
       NormLatents op{
-          {}, values.columns({query, in.cols}), layers, latent, {bench().upload(gains).data, latent, kEpsilon}};
+          {}, values.columns({query, in.cols}), layers, latent, {bench().upload(weights).data, latent, kEpsilon}};
       if (query == 0) return op;
       op.query = {values.columns({0, query}),
-                  {.norm = {bench().upload(query_gain).data, query, kEpsilon},
+                  {.norm = {bench().upload(query_norm_weight).data, query, kEpsilon},
                    .out = {Matrix<Bf16>{nullptr, 7, query}, bench().arena().fp8_rows(7, query)}}};
       return op;
     };
@@ -104,15 +106,15 @@ TEST_P(Fp8Output, ComesFromBothLatentNormsAtOnceAsFromEachAlone) {
     for (int r = 0; r < 7; ++r) {
       std::ranges::copy(in.row(r).subspan(query), &expected.at(r, 0));
       for (int layer = 0, first = query; layer < layers; ++layer, first += row) {
-        std::ranges::copy(normed(in, gains.row(layer), {first, first + latent}).row(r), &expected.at(r, layer * row));
+        std::ranges::copy(normed(in, weights.row(layer), {first, first + latent}).row(r), &expected.at(r, layer * row));
       }
     }
     EXPECT_TRUE(matches(bench().download(fused.latents), expected, 1e-5));
     EXPECT_EQ(bench().read(fused.latents), bench().read(plain.latents));
     if (query == 0) continue;
-    const Fp8Rows& codes = fused.query.epilogue.out.fp8;
-    EXPECT_TRUE(is_quantised_from(bench(), codes, normed(in, query_gain.row(0), {0, query})));
-    EXPECT_EQ(bench().read(codes.codes), bench().read(plain.query.epilogue.out.fp8.codes));
+    const Fp8Rows& quants = fused.query.epilogue.out.fp8;
+    EXPECT_TRUE(is_quantised_from(bench(), quants, normed(in, query_norm_weight.row(0), {0, query})));
+    EXPECT_EQ(bench().read(quants.quants), bench().read(plain.query.epilogue.out.fp8.quants));
   }
 }
 
@@ -124,7 +126,7 @@ TEST_P(Fp8Output, ComesFromTheGateAsFromItsRoundedValues) {
     device().run(op);
     const Fp8Rows unfused = quantise(op.out);
     EXPECT_TRUE(is_quantised_from(bench(), op.out.fp8, bench().download(op.out))) << rows;
-    EXPECT_EQ(bench().read(op.out.fp8.codes), bench().read(unfused.codes)) << rows;
+    EXPECT_EQ(bench().read(op.out.fp8.quants), bench().read(unfused.quants)) << rows;
     EXPECT_EQ(bench().read(op.out.fp8.scales), bench().read(unfused.scales)) << rows;
   }
 }

@@ -1,7 +1,10 @@
+#include "kernels/ops/rescore.h"
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
+#include "kernels/ops/linear.h"
 #include "tests/kernels/kernel_test.h"
 
 namespace dspark::test {
@@ -41,7 +44,7 @@ class RescoreOp : public KernelTest {
   /// A row's runs share one scale.
   Coarse coarsen(const Grid& exact, double honesty) {
     Weight weight{nullptr, exact.rows, exact.cols, 1, WeightFormat::kInt8};
-    std::vector<int8_t> codes(static_cast<size_t>(exact.rows) * weight.row_bytes());
+    std::vector<int8_t> quants(static_cast<size_t>(exact.rows) * weight.row_bytes());
     std::vector<ScaleWord> scales(weight.scale_words());
     std::vector<float> errors(exact.rows);
     for (int row = 0; row < exact.rows; ++row) {
@@ -50,14 +53,14 @@ class RescoreOp : public KernelTest {
       double squares = 0;
       for (int col = 0; col < exact.cols; ++col) {
         const double code = scale == 0 ? 0 : std::round(values[col] / scale);
-        codes[row * weight.row_bytes() + code_place(weight.format, col)] = static_cast<int8_t>(code);
+        quants[row * weight.row_bytes() + quant_place(weight.format, col)] = static_cast<int8_t>(code);
         scales[weight.scale_index(0, row, col / kScaleRun)] = std::bit_cast<ScaleWord>(scale);
         squares += std::pow(values[col] - code * scale, 2);
       }
       errors[row] =
           static_cast<float>(honesty * (std::sqrt(squares) + exact.cols * 0x1p-22 * std::sqrt(dot(values, values))));
     }
-    weight.data = bench().upload(codes).data;
+    weight.data = bench().upload(quants).data;
     weight.scales = bench().upload(scales).data;
     return {weight, {bench().upload(exact), bench().upload(errors).data}};
   }
@@ -163,7 +166,7 @@ TEST_P(RescoreOp, HoldsWithOutlierChannels) {
   EXPECT_NE(run(head).certified, outcome.dense);
 }
 
-// Cauchy-Schwarz is an equality here: the winner's whole lead lies in what its codes round away.
+// Cauchy-Schwarz is an equality here: the winner's whole lead lies in what its quantised values round away.
 TEST_P(RescoreOp, HoldsWhereTheBoundIsTight) {
   Head head{.hidden = Grid(kRequests, kWidth, 1),
             .lm_head = Grid(padded(kTokens), kWidth),

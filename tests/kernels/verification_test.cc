@@ -1,4 +1,4 @@
-#include "kernels/verification.h"
+#include "kernels/ops/verification.h"
 
 #include <gmock/gmock.h>
 
@@ -48,10 +48,11 @@ TEST_P(VerificationOps, GreedyAcceptsUpToTheFirstWrongDraft) {
   const Proposals proposals = propose({{9, 1, 2}, {9, 1, 7}, {9, 7, 2}, {9, 2}, {9}, {}, {9, 1, 2}}, 3);
   std::vector<Candidate> best(21);
   for (int row = 0; row < 21; ++row) best[row] = make_candidate(row == 19 ? NAN : -1, row % 3 + 1);
-  const Matrix<Ruling> rulings = bench().arena().matrix<Ruling>(1, 7);
-  device().run(VerifyGreedy{proposals, bench().upload(best).data, rulings.data});
-  EXPECT_THAT(bench().read(rulings), ElementsAre(make_ruling(2, 3), make_ruling(1, 2), make_ruling(0, 1),
-                                                 make_ruling(1, 3), make_ruling(0, 3), kNoRuling, kNoRuling));
+  const Matrix<VerifyResult> verify_results = bench().arena().matrix<VerifyResult>(1, 7);
+  device().run(VerifyGreedy{proposals, bench().upload(best).data, verify_results.data});
+  EXPECT_THAT(bench().read(verify_results),
+              ElementsAre(make_verify_result(2, 3), make_verify_result(1, 2), make_verify_result(0, 1),
+                          make_verify_result(1, 3), make_verify_result(0, 3), kVerifyFailed, kVerifyFailed));
 }
 
 TEST_P(VerificationOps, SoftmaxKeepsTheLeastSetThatHoldsTopP) {
@@ -116,10 +117,10 @@ class SampledVerification : public VerificationOps {
       }
     }
     const int rows = kRounds * (1 + kDrafts);
-    const Matrix<Ruling> rulings = bench().arena().matrix<Ruling>(1, kRounds);
+    const Matrix<VerifyResult> verify_results = bench().arena().matrix<VerifyResult>(1, kRounds);
     device().run(VerifySampled{method, propose(texts, 1 + kDrafts), bench().upload(p, rows), bench().upload(q, rows),
-                               rulings.data});
-    return judge(texts, bench().read(rulings));
+                               verify_results.data});
+    return judge(texts, bench().read(verify_results));
   }
 
  private:
@@ -127,16 +128,16 @@ class SampledVerification : public VerificationOps {
     return std::discrete_distribution<int32_t>(chances.begin(), chances.end())(generator_);
   }
 
-  Trial judge(std::vector<std::vector<int32_t>>& texts, const std::vector<Ruling>& rulings) {
+  Trial judge(std::vector<std::vector<int32_t>>& texts, const std::vector<VerifyResult>& verify_results) {
     Trial trial;
     std::vector<int> counts(81);
     for (int round = 0; round < kRounds; ++round) {
       std::vector<int32_t>& text = texts[round];
-      text.resize(1 + accepted_by(rulings[round]));
-      text.push_back(token_of(rulings[round]));
+      text.resize(1 + accepted_by(verify_results[round]));
+      text.push_back(token_of(verify_results[round]));
       while (text.size() < 5) text.push_back(draw(kTarget.at(text.back())));
       ++counts.at(27 * text[1] + 9 * text[2] + 3 * text[3] + text[4]);
-      trial.mean_accepted += accepted_by(rulings[round]) / double{kRounds};
+      trial.mean_accepted += accepted_by(verify_results[round]) / double{kRounds};
     }
     std::vector<double> chances(81);
     for (int i = 0; i < 81; ++i) {

@@ -1,11 +1,10 @@
 target_sources(dspark_tests PRIVATE
   command_line_test.cc
   experiment_file_test.cc)
-target_link_libraries(dspark_tests PRIVATE dspark_launch)
 add_dependencies(dspark_tests dspark)
 
 # Tests of whole jobs, and of how they end. `ctest -L cluster` runs only these.
-add_executable(dspark_cluster_tests
+dspark_test_program(cluster_tests
   bad_files_test.cc
   examples_test.cc
   interruption_test.cc
@@ -20,9 +19,9 @@ add_executable(dspark_cluster_tests
   start_up_test.cc
   two_hosts.cc
   two_hosts_test.cc
-  verdict_test.cc
-  watchdog_test.cc)
-target_link_libraries(dspark_cluster_tests PRIVATE dspark_launch dspark_test_support GTest::gtest_main)
+  watchdog/failure_attribution_test.cc
+  watchdog/watchdog_test.cc)
+target_link_libraries(dspark_cluster_tests PRIVATE GTest::gtest_main)
 add_dependencies(dspark_cluster_tests dspark dspark_scripted_client)
 gtest_discover_tests(dspark_cluster_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
   PROPERTIES LABELS cluster PROCESSORS 2 TIMEOUT 1800)

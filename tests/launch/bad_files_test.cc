@@ -7,7 +7,7 @@
 #include <fstream>
 
 #include "base/json.h"
-#include "tests/runtime/captures/deepspec_cache.h"
+#include "tests/commands/captures/deepspec_cache.h"
 #include "tests/support/conformance.h"
 #include "tests/support/sanitizer.h"
 

@@ -7,8 +7,8 @@
 #include <cstdlib>
 
 #include "base/mapped_file.h"
-#include "runtime/experiment_keys.h"
-#include "runtime/reports/result_json.h"
+#include "commands/experiment/experiment_keys.h"
+#include "commands/experiment/result_json.h"
 #include "tests/support/process.h"
 #include "tests/support/refusal.h"
 #include "tests/support/scratch_folder.h"

@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "base/error.h"
-#include "base/host_name.h"
+#include "base/host.h"
 #include "collectives/platform.h"
 #include "tests/launch/long_replay.h"
 #include "tests/support/devices.h"

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "base/error.h"
-#include "base/host_name.h"
+#include "base/host.h"
 #include "base/version.h"
 #include "tests/support/conformance.h"
 #include "tests/support/sanitizer.h"

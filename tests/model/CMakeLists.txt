@@ -1,11 +1,11 @@
 target_sources(dspark_tests PRIVATE
-  checkpoint_test.cc
-  drafter_config_test.cc
-  drafter_weights_test.cc
-  model_folder_test.cc
-  quantization_config_test.cc
-  rope_config_test.cc
-  safetensors_test.cc
-  stored_matrix_test.cc
+  checkpoint/checkpoint_test.cc
+  drafter/drafter_config_test.cc
+  drafter/drafter_weights_test.cc
+  checkpoint/model_folder_test.cc
+  checkpoint/quantization_config_test.cc
+  checkpoint/rope_config_test.cc
+  checkpoint/safetensors_test.cc
+  checkpoint/stored_matrix_test.cc
   target/target_config_test.cc
-  weights_test.cc)
+  weights/weights_test.cc)

@@ -1,5 +1,5 @@
-add_executable(dspark_package_tests package_test.cc)
-target_link_libraries(dspark_package_tests PRIVATE dspark_test_support GTest::gtest_main)
+dspark_test_program(package_tests package_test.cc)
+target_link_libraries(dspark_package_tests PRIVATE GTest::gtest_main)
 target_compile_definitions(dspark_package_tests PRIVATE
   DSPARK_CMAKE="${CMAKE_COMMAND}" DSPARK_CPACK="${CMAKE_CPACK_COMMAND}"
   DSPARK_CXX="${CMAKE_CXX_COMPILER}" DSPARK_CXX_FLAGS="${CMAKE_CXX_FLAGS}")

@@ -1,5 +1,3 @@
-dspark_layer(reference drafter.cc matrix.cc quantisation.cc rotation.cc)
+dspark_layer(reference drafter.cc matrix.cc quantisation.cc rope.cc)
 target_include_directories(dspark_reference SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
 target_link_libraries(dspark_reference PUBLIC dspark_model PRIVATE BLAS::BLAS)
-
-target_sources(dspark_tests PRIVATE reference_test.cc)

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "model/checkpoint.h"
+#include "model/checkpoint/checkpoint.h"
 
 namespace dspark::reference {
 namespace {

@@ -10,7 +10,7 @@
 #include "base/json.h"
 #include "tests/reference/matrix.h"
 #include "tests/reference/precision.h"
-#include "tests/reference/rotation.h"
+#include "tests/reference/rope.h"
 
 namespace dspark::reference {
 
@@ -22,7 +22,7 @@ struct Draft {
 };
 
 /// The drafter in float64, as its trainer computes it: keys and values expanded for each head, and no cache. It shares
-/// only the file readers with the product, and knows only the published names of keys and tensors. In any
+/// only the file readers with the GEMM, and knows only the published names of keys and tensors. In any
 /// other precision, attention is absorbed, since that decides what is quantised.
 class Drafter {
  public:
@@ -46,7 +46,7 @@ class Drafter {
   int size(const char* key) const { return static_cast<int>(config_[key].integer(0)); }
   const Matrix& weight(const std::string& name) const { return tensors_.at(name + ".weight"); }
   Matrix norm(Matrix x, const std::string& gain) const;
-  /// A product that reads a norm's output, and one that reads anything else.
+  /// A GEMM that reads a norm's output, and one that reads anything else.
   Matrix project_normed(const Matrix& x, const std::string& name) const;
   Matrix project(const Matrix& x, const std::string& name) const;
 
@@ -65,7 +65,7 @@ class Drafter {
 
   JsonValue config_;
   Precision precision_;
-  Rotation rotate_;
+  Rope rotate_;
   std::map<std::string, Matrix> tensors_;
 };
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "model/stored_tensor.h"
+#include "model/checkpoint/stored_tensor.h"
 
 namespace dspark::reference {
 

@@ -11,12 +11,12 @@ struct Precision {
   enum class Weights : uint8_t { kAsStored, kFp8, kMxfp4 };
 
   Weights weights = Weights::kAsStored;
-  /// Whether a product's input is FP8, as it is beside FP8 weights.
+  /// Whether a GEMM's input is FP8, as it is beside FP8 weights.
   bool fp8_inputs = weights == Weights::kFp8;
   bool fp8_cache = false;
   /// They split the heads, and so the runs of o_proj's input.
   int ranks = 1;
-  /// Whether every value that the product keeps in memory is rounded to bf16.
+  /// Whether every value that the GEMM keeps in memory is rounded to bf16.
   bool stores_bf16 = false;
 
   friend bool operator==(const Precision&, const Precision&) = default;

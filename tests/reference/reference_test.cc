@@ -45,7 +45,7 @@ TEST(Reference, AgreesWithItWhenAbsorbedAndSplitOverRanks) { expect_case("mla-od
 
 // The cases are too short to show YaRN's slow pairs.
 TEST(Reference, RotatesAtThePublishedFrequencies) {
-  const reference::Rotation rotate(JsonValue::parse(published_config(), "config.json"));
+  const reference::Rope rotate(JsonValue::parse(published_config(), "config.json"));
   reference::Matrix x(1, 64);
   for (size_t pair = 0; pair < 32; ++pair) x[0][2 * pair] = 1;
   const reference::Matrix turned = rotate(x, std::array{1});

@@ -1,5 +1,5 @@
 dspark_layer(test_support
-  codes.cc
+  quants.cc
   config_text.cc
   conformance.cc
   devices.cc
@@ -15,5 +15,6 @@ dspark_layer(test_support
   thread_ranks.cc
   tiny_model.cc
   tiny_target.cc)
-target_link_libraries(dspark_test_support PUBLIC dspark_reference dspark_runtime GTest::gmock)
+target_link_libraries(dspark_test_support PUBLIC dspark_launch dspark_reference GTest::gmock)
+dspark_precompile(dspark_test_support gmock/gmock.h)
 set_source_files_properties(process.cc PROPERTIES COMPILE_DEFINITIONS DSPARK_BUILT_FROM="${PROJECT_SOURCE_DIR}")

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "model/safetensors.h"
+#include "model/checkpoint/safetensors.h"
 #include "tests/support/tolerances.h"
 
 namespace dspark::test {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/bf16.h"
-#include "runtime/local_drafter.h"
+#include "runtime/drafter/local_drafter.h"
 #include "tests/reference/drafter.h"
 #include "tests/support/tiny_model.h"
 

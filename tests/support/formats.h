@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "runtime/drafter_options.h"
+#include "runtime/engine/drafter_options.h"
 #include "tests/reference/precision.h"
 #include "tests/support/process.h"
 

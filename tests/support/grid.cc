@@ -19,10 +19,10 @@ double dot(std::span<const double> a, std::span<const double> b) {
   return std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0);
 }
 
-std::vector<double> rms_norm(std::span<const double> x, std::span<const double> gain, int width, double epsilon) {
+std::vector<double> rms_norm(std::span<const double> x, std::span<const double> weight, int width, double epsilon) {
   const double scale = 1 / std::sqrt(dot(x, x) / width + epsilon);
   std::vector<double> normed(x.size());
-  std::ranges::transform(x, gain, normed.begin(), [&](double value, double g) { return value * scale * g; });
+  std::ranges::transform(x, weight, normed.begin(), [&](double value, double g) { return value * scale * g; });
   return normed;
 }
 

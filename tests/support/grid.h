@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kernels/arena.h"
-#include "runtime/download.h"
+#include "runtime/engine/download.h"
 
 namespace dspark::test {
 
@@ -33,7 +33,7 @@ struct Grid {
 double dot(std::span<const double> a, std::span<const double> b);
 
 /// RMSNorm over the first `width` values.
-std::vector<double> rms_norm(std::span<const double> x, std::span<const double> gain, int width, double epsilon);
+std::vector<double> rms_norm(std::span<const double> x, std::span<const double> weight, int width, double epsilon);
 
 /// Whether each value is the expected one to within a rounding to bf16 plus `slack`, or both are NaN.
 testing::AssertionResult matches(const Grid& actual, const Grid& expected, double slack = 0);

@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "kernels/mxfp4_word.h"
-#include "runtime/download.h"
+#include "runtime/engine/download.h"
 #include "tests/reference/quantisation.h"
 
 namespace dspark::test {
 namespace {
 
 int code_at(const uint8_t* row, WeightFormat format, int column) {
-  const int place = code_place(format, column);
+  const int place = quant_place(format, column);
   if (format == WeightFormat::kBf16) return row[2 * place] + 256 * row[2 * place + 1];
   if (format == WeightFormat::kMxfp4) {
     int code = 0;
@@ -37,29 +37,30 @@ double value_of(int code, WeightFormat format, ScaleWord scale, int column) {
 }  // namespace
 
 HeldWeight::HeldWeight(const Weight& weight, Device& device, Range rows)
-    : codes(rows.size(), weight.row_bytes() * 8 / bits_per_code(weight.format)), values(codes) {
+    : quants(rows.size(), weight.row_bytes() * 8 / bits_per_value(weight.format)), values(quants) {
   const auto bytes = download<const uint8_t>(
-      device, {reinterpret_cast<const uint8_t*>(weight.row(0, rows.begin)), codes.rows(), weight.row_bytes()});
+      device, {reinterpret_cast<const uint8_t*>(weight.row(0, rows.begin)), quants.rows(), weight.row_bytes()});
   const auto scales = download<const ScaleWord>(device, {weight.scales, 1, static_cast<int>(weight.scale_words())});
-  for (int row = 0; row < codes.rows(); ++row) {
+  for (int row = 0; row < quants.rows(); ++row) {
     const auto [group, output] = std::div(rows.begin + row, weight.outputs);
-    for (int column = 0; column < codes.columns(); ++column) {
+    for (int column = 0; column < quants.columns(); ++column) {
       const int64_t index = weight.scale_index(group, output, column / kScaleRun);
       const int code = code_at(&bytes[int64_t{row} * weight.row_bytes()], weight.format, column);
-      codes[row][column] = code;
+      quants[row][column] = code;
       values[row][column] = value_of(code, weight.format, weight.is_quantised() ? scales.at(index) : 0, column);
     }
   }
 }
 
-testing::AssertionResult holds_amid_zeros(const reference::Matrix& held, const reference::Matrix& expected, int lead) {
-  if (held.rows() < expected.rows() || held.columns() < lead + expected.columns()) {
+testing::AssertionResult holds_amid_zeros(const reference::Matrix& held, const reference::Matrix& expected,
+                                          int padding) {
+  if (held.rows() < expected.rows() || held.columns() < padding + expected.columns()) {
     return testing::AssertionFailure() << "it holds only " << held.rows() << " x " << held.columns();
   }
   for (int row = 0; row < held.rows(); ++row) {
     for (int column = 0; column < held.columns(); ++column) {
-      const bool inside = row < expected.rows() && column >= lead && column < lead + expected.columns();
-      if (const double wanted = inside ? expected[row][column - lead] : 0; held[row][column] != wanted) {
+      const bool inside = row < expected.rows() && column >= padding && column < padding + expected.columns();
+      if (const double wanted = inside ? expected[row][column - padding] : 0; held[row][column] != wanted) {
         return testing::AssertionFailure()
                << "row " << row << ", column " << column << " is " << held[row][column] << ", not " << wanted;
       }

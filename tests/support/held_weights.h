@@ -13,13 +13,13 @@ struct HeldWeight {
   HeldWeight(const Weight& weight, Device& device) : HeldWeight(weight, device, {0, weight.groups * weight.outputs}) {}
   HeldWeight(const Weight& weight, Device& device, Range rows);
 
-  reference::Matrix codes;
+  reference::Matrix quants;
   reference::Matrix values;
 };
 
-/// Whether `held` is exactly `expected` after `lead` columns, with zeros all around it.
+/// Whether `held` is exactly `expected` after `padding` columns, with zeros all around it.
 testing::AssertionResult holds_amid_zeros(const reference::Matrix& held, const reference::Matrix& expected,
-                                          int lead = 0);
+                                          int padding = 0);
 
 /// What a matrix stands for once it is held in this format.
 reference::Matrix as_held(const reference::Matrix& stored, WeightFormat format);

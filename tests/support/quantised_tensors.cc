@@ -101,16 +101,16 @@ QuantisedTensors block_fp8_tensors(const std::string& module, int outputs, int i
                             "activation_scheme": "dynamic", "weight_block_size": [128, 128], "scale_fmt": {}}})",
                                               exponents_only ? R"("ue8m0")" : "null"),
                         .values = Matrix(outputs, inputs),
-                        .codes = Matrix(outputs, inputs)};
+                        .quants = Matrix(outputs, inputs)};
   for (int n = 0; n < outputs; ++n) {
     for (int k = 0; k < inputs; ++k) {
       // No tile reaches 448, so a scale that was computed again would differ.
       const int code = dice.below(125) + 128 * dice.below(2);
-      made.codes[n][k] = code;
+      made.quants[n][k] = code;
       made.values[n][k] = reference::e4m3_value(code) * scales[n / 128][k / 128];
     }
   }
-  made.tensors = {{module + ".weight", tensor_of<uint8_t>("F8_E4M3", made.codes)},
+  made.tensors = {{module + ".weight", tensor_of<uint8_t>("F8_E4M3", made.quants)},
                   {module + ".weight_scale_inv",
                    exponents_only ? tensor_of<uint8_t>("F8_E8M0", scale_bytes) : tensor_of<float>("F32", scales)}};
   return made;
@@ -121,15 +121,15 @@ QuantisedTensors mxfp4_tensors(const std::string& module, int outputs, int input
   QuantisedTensors made{.config = R"("quantization_config": {"quant_method": "compressed-tensors",
                             "format": "mxfp4-pack-quantized", "config_groups": {"group_0": {"weights": {"type": "float"}}}})",
                         .values = Matrix(outputs, inputs),
-                        .codes = dice.matrix(outputs, inputs, 16)};
+                        .quants = dice.matrix(outputs, inputs, 16)};
   Matrix scales = dice.matrix(outputs, ceil_div(inputs, 32), 3);
   for (double& byte : scales.values()) byte += 121;
   Matrix packed(outputs, inputs / 2);
   for (int n = 0; n < outputs; ++n) {
     for (int k = 0; k < inputs; ++k) {
-      // Some blocks have only small codes, so a scale that was computed again would differ.
-      const int code = static_cast<int>(made.codes[n][k]) & (n % 4 == 0 ? 0b1011 : 0b1111);
-      made.codes[n][k] = code;
+      // Some blocks have only small quantised values, so a scale that was computed again would differ.
+      const int code = static_cast<int>(made.quants[n][k]) & (n % 4 == 0 ? 0b1011 : 0b1111);
+      made.quants[n][k] = code;
       packed[n][k / 2] += k % 2 == 0 ? code : 16 * code;
       made.values[n][k] = reference::e2m1_value(code) * std::exp2(scales[n][k / 32] - 127);
     }
@@ -154,11 +154,11 @@ QuantisedTensors gptq_tensors(const std::string& module, int outputs, int inputs
   const Int4Parts parts(module, outputs, inputs, options.group_size, options.desc_act);
   Matrix zeros = words_of(parts.zeros, kInOrder);
   for (double& word : zeros.values()) word = static_cast<uint32_t>(word) - (options.v2 ? 0 : 0x11111111);
-  const Matrix codes = words_of(parts.q.transposed(), kInOrder).transposed();
+  const Matrix quants = words_of(parts.q.transposed(), kInOrder).transposed();
   return {.config = fmt::format(R"("quantization_config": {{"quant_method": "gptq", "bits": 4, "group_size": {},
                                    "desc_act": {}, "checkpoint_format": {}}})",
                                 options.group_size, options.desc_act, options.v2 ? R"("gptq_v2")" : "null"),
-          .tensors = {{module + ".qweight", tensor_of<uint32_t>("I32", codes)},
+          .tensors = {{module + ".qweight", tensor_of<uint32_t>("I32", quants)},
                       {module + ".qzeros", tensor_of<uint32_t>("I32", zeros)},
                       {module + ".scales", parts.half_scales()},
                       {module + ".g_idx", raw_tensor("I32", {inputs}, parts.groups)}},

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/json_lines.h"
-#include "model/safetensors.h"
+#include "model/checkpoint/safetensors.h"
 
 namespace dspark::test {
 namespace {

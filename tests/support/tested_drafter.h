@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "runtime/local_drafter.h"
+#include "runtime/drafter/local_drafter.h"
 #include "tests/support/draft_checks.h"
 #include "tests/support/tiny_model.h"
 

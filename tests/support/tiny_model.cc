@@ -25,12 +25,12 @@ constexpr const char* kTinyConfig = R"(
 constexpr const char* kTargetConfig = R"({"model_type": "kimi_k3", "text_config": {
     "rms_norm_eps": 0.5, "rope_theta": 7, "rope_interleave": false, "is_causal": true, "hidden_act": "situ"}})";
 
-/// Keeps the size of what it multiplies, times `gain`.
-Weight matrix(const std::string& name, int64_t out, int64_t in, float gain = 1) {
-  return {{out, in}, noise(name, out * in, gain / std::sqrt(static_cast<float>(in)))};
+/// Keeps the size of what it multiplies, times `weight`.
+Weight matrix(const std::string& name, int64_t out, int64_t in, float weight = 1) {
+  return {{out, in}, noise(name, out * in, weight / std::sqrt(static_cast<float>(in)))};
 }
 
-Weight norm_gain(const std::string& name, int64_t width) {
+Weight norm_weight(const std::string& name, int64_t width) {
   Weight weight{{width}, noise(name, width, 0.2F)};
   for (float& value : weight.values) value += 1;
   return weight;
@@ -63,10 +63,12 @@ int TinyModel::size(const char* key) const {
 
 TinyModel::TinyModel(std::string_view changes) : config(with_changes(published_config(kTinyConfig), changes)) {
   const JsonValue json = JsonValue::parse(config, "config.json");
-  const auto add_matrix = [&](const std::string& name, int out, int in, float gain = 1) {
-    drafter[name + ".weight"] = matrix(name, out, in, gain);
+  const auto add_matrix = [&](const std::string& name, int out, int in, float weight = 1) {
+    drafter[name + ".weight"] = matrix(name, out, in, weight);
   };
-  const auto add_norm = [&](const std::string& name, int width) { drafter[name + ".weight"] = norm_gain(name, width); };
+  const auto add_norm = [&](const std::string& name, int width) {
+    drafter[name + ".weight"] = norm_weight(name, width);
+  };
   const int hidden = size("hidden_size");
   const int vocabulary = size("vocab_size");
   const int heads = size("num_attention_heads");

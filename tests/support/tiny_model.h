@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/float_types.h"
-#include "runtime/drafter_options.h"
+#include "runtime/engine/drafter_options.h"
 #include "tests/support/scratch_folder.h"
 
 namespace dspark::test {

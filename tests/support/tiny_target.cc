@@ -26,11 +26,11 @@ constexpr const char* kConfig = R"({
 
 Weight random_tensor(const std::string& name, const std::vector<int64_t>& shape) {
   const int64_t count = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
-  const bool is_gain = name.ends_with("norm.weight");
+  const bool is_norm_weight = name.ends_with("norm.weight");
   const bool keeps_size = shape.size() > 1 && !name.ends_with("embed_tokens.weight");
-  const float deviation = is_gain ? 0.2F : keeps_size ? 1 / std::sqrt(static_cast<float>(shape.back())) : 1;
+  const float deviation = is_norm_weight ? 0.2F : keeps_size ? 1 / std::sqrt(static_cast<float>(shape.back())) : 1;
   Weight weight{shape, noise(name, count, deviation)};
-  for (float& value : weight.values) value += is_gain ? 1 : name.ends_with("dt_bias") ? -2 : 0;
+  for (float& value : weight.values) value += is_norm_weight ? 1 : name.ends_with("dt_bias") ? -2 : 0;
   return weight;
 }
 
@@ -39,8 +39,8 @@ Weight random_tensor(const std::string& name, const std::vector<int64_t>& shape)
 TinyTarget::TinyTarget(std::string_view changes) : config(with_changes(kConfig, changes)) {
   const ScratchFolder folder;
   const TargetConfig read = read_target_config(folder.write("config.json", config).parent_path());
-  for (const Resident& resident : target_weights(read, {read, {}, {}})) {
-    for (const Slice& slice : resident.slices) {
+  for (const WeightSpec& entry : target_weights(read, {read, {}, {}})) {
+    for (const Slice& slice : entry.slices) {
       tensors[slice.tensor.name] = random_tensor(slice.tensor.name, slice.stored_shapes().front());
     }
   }

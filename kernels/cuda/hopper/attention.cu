@@ -1,13 +1,13 @@
 // Attention on Hopper, as a pipeline of three warpgroups.
 //
-// A 64 x 512 output takes the registers of two warpgroups, the summers. A third, the scorer, keeps the 64 queries in
-// its own, scores one page, and does the softmax while the others sum the page before: the tensor cores always have
-// work. With the queries out of the way, shared memory has room for three pages, one in each of those steps and one
-// arriving. A tile of queries has a page's shape, so it comes through the same ring, ahead of its request's pages. A
-// page's weights overwrite its rotated keys, which by then have been scored. A segment's output leaves through the
-// stage after its last page, once the scorer has taken any queries from there.
+// A 64 x 512 output takes the registers of two warpgroups, the PV warpgroups. A third, the QK warpgroup, keeps the 64
+// queries in its own, scores one page, and does the softmax while the others sum the page before: the tensor cores
+// always have work. With the queries out of the way, shared memory has room for three pages, one in each of those steps
+// and one arriving. A tile of queries has a page's shape, so it comes through the same ring, ahead of its request's
+// pages. A page's probabilities overwrite its rotated keys, which by then have been scored. A segment's output leaves
+// through the stage after its last page, once the QK warpgroup has taken any queries from there.
 
-#include "kernels/cuda/attention_tile.cuh"
+#include "kernels/cuda/common/attention_tile.cuh"
 #include "kernels/cuda/hopper/attention_feeder.cuh"
 #include "kernels/cuda/hopper/attention_page.cuh"
 #include "kernels/cuda/hopper/kernels.h"
@@ -21,12 +21,12 @@ constexpr int kThreads = 3 * kWarpgroupSize;
 constexpr int kStages = 3;
 
 constexpr int kSteps = kSlabs * kStepsPerSlab;
-// The summers need 160 registers each, which leaves the scorer 184: room for this many of the queries' 36 steps. The
-// others take the last 10 KB of shared memory.
-constexpr int kSummerRegisters = 160;
-constexpr int kScorerRegisters = 184;
+// The PV warpgroups need 160 registers each, which leaves the QK warpgroup 184: room for this many of the queries' 36
+// steps. The others take the last 10 KB of shared memory.
+constexpr int kPvRegisters = 160;
+constexpr int kQkRegisters = 184;
 constexpr int kStepsInRegisters = 31;
-/// Early enough for the summers to get ready.
+/// Early enough for the PV warpgroups to get ready.
 constexpr int kHandOverStep = 28;
 
 /// What L2 can hold until it is read.
@@ -38,7 +38,7 @@ struct Shared {
   Strip last_queries[kSteps - kStepsInRegisters];
   /// Per query: what the output is multiplied by before this page is added. The stage after a segment's last page has
   /// no use for its own, and holds what turns that output into an average.
-  float decays[kStages][kQueryTile];
+  float rescales[kStages][kQueryTile];
   Heading headings[kStages];
   Barrier full[kStages][kPageParts];
   Barrier scored[kStages];
@@ -59,7 +59,7 @@ __device__ int query_of(int row) { return static_cast<int>(blockIdx.x) * kQueryT
 
 using Queries = uint4[kStepsInRegisters];
 using Scores = float[kPageSize / 2];
-using Weights = uint32_t[kPageSize / 4];
+using Probabilities = uint32_t[kPageSize / 4];
 
 __device__ void load_queries(Page& page, Queries& queries, Shared& shared) {
   const int row = warp() * 16 + lane() % 16;
@@ -76,8 +76,8 @@ __device__ void load_queries(Page& page, Queries& queries, Shared& shared) {
   sync_team(kWarpgroupSize);
 }
 
-/// The summers are given the page before only once this one's products are under way. Started together, both would end
-/// together, and leave the tensor cores idle during the softmax. But they do not wait for a page that is late.
+/// The PV warpgroups are given the page before only once this one's GEMMs are under way. Started together, both would
+/// end together, and leave the tensor cores idle during the softmax. But they do not wait for a page that is late.
 __device__ void score_page(const Queries& queries, Shared& shared, RingCursor ring, bool holds_previous,
                            Scores& scores) {
   const auto last_queries = Operand::of_strips(shared.last_queries);
@@ -105,14 +105,14 @@ __device__ void score_page(const Queries& queries, Shared& shared, RingCursor ri
   });
 }
 
-__device__ void store_weights(const Weights& weights, int row, Slab& slab) {
+__device__ void store_probabilities(const Probabilities& probabilities, int row, Slab& slab) {
 #pragma unroll
   for (int j = 0; j < kPageSize / 8; ++j) {
-    reinterpret_cast<uint32_t*>(&slab.at(tile_row() + 8 * row, j))[quad_lane()] = weights[2 * j + row];
+    reinterpret_cast<uint32_t*>(&slab.at(tile_row() + 8 * row, j))[quad_lane()] = probabilities[2 * j + row];
   }
 }
 
-/// The stage after the segment's last page gets what the summers must multiply its output by.
+/// The stage after the segment's last page gets what the PV warpgroups must multiply its output by.
 __device__ void finish_segment(const SplitAttention& split, int part_row, const OnlineSoftmax& softmax, Shared& shared,
                                RingCursor next) {
   float factors[2];
@@ -124,7 +124,7 @@ __device__ void finish_segment(const SplitAttention& split, int part_row, const 
   shared.full[next.stage][0].wait(next.parity);
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
-    if (quad_lane() == 0) shared.decays[next.stage][tile_row() + 8 * row] = factors[row];
+    if (quad_lane() == 0) shared.rescales[next.stage][tile_row() + 8 * row] = factors[row];
   }
 }
 
@@ -142,7 +142,7 @@ __device__ void score_segment(const SplitAttention& split, Heading heading, Shar
   const int step = split.page_step();
   for (int left = heading.pages; left > 0; left -= step, keys -= step * kPageSize, ring.advance(kStages)) {
     Page& page = shared.pages[ring.stage];
-    // An FP8 page is widened first, and meanwhile the summers have the tensor cores to themselves.
+    // An FP8 page is widened first, and meanwhile the PV warpgroups have the tensor cores to themselves.
     if constexpr (kFormat == CacheFormat::kFp8) {
       shared.full[ring.stage][0].wait(ring.parity);
       page.widen();
@@ -156,12 +156,12 @@ __device__ void score_segment(const SplitAttention& split, Heading heading, Shar
       OnlineSoftmax::mask(scores, 1, op.visible_keys(keys, query_of(1)));
       page.clear_values_from(keys);
     }
-    Weights weights;
-    const float decays[2]{softmax.absorb(scores, 0, weights), softmax.absorb(scores, 1, weights)};
+    Probabilities probabilities;
+    const float rescales[2]{softmax.absorb(scores, 0, probabilities), softmax.absorb(scores, 1, probabilities)};
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      if (quad_lane() == 0) shared.decays[ring.stage][tile_row() + 8 * row] = decays[row];
-      store_weights(weights, row, page.weights());
+      if (quad_lane() == 0) shared.rescales[ring.stage][tile_row() + 8 * row] = rescales[row];
+      store_probabilities(probabilities, row, page.probabilities());
     }
     fence_for_async_readers();
     if (left <= step || kFormat == CacheFormat::kFp8) shared.scored[ring.stage].arrive();
@@ -170,7 +170,7 @@ __device__ void score_segment(const SplitAttention& split, Heading heading, Shar
 }
 
 template <CacheFormat kFormat>
-__device__ void run_scorer(const SplitAttention& split, Shared& shared) {
+__device__ void run_qk_warpgroup(const SplitAttention& split, Shared& shared) {
   RingCursor ring;
   shared.full[ring.stage][0].wait(ring.parity);
   while (shared.headings[ring.stage].pages > 0)
@@ -180,7 +180,7 @@ __device__ void run_scorer(const SplitAttention& split, Shared& shared) {
 
 __device__ bool is_feeder() { return threadIdx.x == kThreads - kWarpSize; }
 
-/// Call it once before each release(), while the summers wait anyway: it is slow enough to delay their next product.
+/// Call it once before each release(), while the PV warpgroups wait anyway: it is slow enough to delay their next GEMM.
 __device__ void find_next_item(const AttentionParams& p, Shared& shared) {
   if (is_feeder()) shared.next_item = shared.feeder.next(p.split);
   __syncwarp();
@@ -201,13 +201,13 @@ __device__ void release(const AttentionParams& p, Shared& shared, RingCursor& ri
   ring.advance(kStages);
 }
 
-__device__ int summer() { return static_cast<int>(threadIdx.x / kWarpgroupSize) - 1; }
+__device__ int pv_warpgroup() { return static_cast<int>(threadIdx.x / kWarpgroupSize) - 1; }
 
 /// A warp lays its share out in rows, which the copy engine takes from there. Stores from the registers would
 /// hold it up for as long as two pages.
 __device__ void start_writing(const HalfOutput& output, const float* factors, OutputTile& tile, Bf16* out, int rows) {
   const int row = warp() % 4 * 16 + lane() % 16;
-  Vector* const half_row = &tile[row][summer() * kHalfLatent / kVectorWidth];
+  Vector* const half_row = &tile[row][pv_warpgroup() * kHalfLatent / kVectorWidth];
   const float factor_of[2]{factors[tile_row()], factors[tile_row() + 8]};
 #pragma unroll
   for (int vector = 0; vector < kHalfLatent / kVectorWidth; vector += 2) {
@@ -220,7 +220,7 @@ __device__ void start_writing(const HalfOutput& output, const float* factors, Ou
   fence_for_async_readers();
   __syncwarp();
   if (lane() < 16 && row < rows) {
-    copy_bytes_out(out + row * kMaxGpuLatentWidth + summer() * kHalfLatent, half_row, kHalfLatent * sizeof(Bf16));
+    copy_bytes_out(out + row * kMaxGpuLatentWidth + pv_warpgroup() * kHalfLatent, half_row, kHalfLatent * sizeof(Bf16));
   }
 }
 
@@ -235,16 +235,16 @@ __device__ void sum_segment(const AttentionParams& p, Heading heading, Shared& s
   HalfOutput output{};
   for (int left = heading.pages; left > 0; left -= split.page_step()) {
     Page& page = shared.pages[ring.stage];
-    const auto weights = Operand::of_slabs(&page.weights());
-    const auto values = Operand::of_slabs(&page.slabs[summer() * kHalfLatent / kSlabColumns]);
+    const auto probabilities = Operand::of_slabs(&page.probabilities());
+    const auto values = Operand::of_slabs(&page.slabs[pv_warpgroup() * kHalfLatent / kSlabColumns]);
     shared.scored[ring.stage].wait(ring.parity);
-    shrink(output, shared.decays[ring.stage][tile_row()], shared.decays[ring.stage][tile_row() + 8]);
+    shrink(output, shared.rescales[ring.stage][tile_row()], shared.rescales[ring.stage][tile_row() + 8]);
     run_wgmmas(
         output,
         [&] {
 #pragma unroll
           for (int step = 0; step < kPageSize / kWgmmaDepth; ++step) {
-            wgmma<true>(output, weights.at(step_offset(step)), values.at(step * kWgmmaDepth * kSlabRowBytes));
+            wgmma<true>(output, probabilities.at(step_offset(step)), values.at(step * kWgmmaDepth * kSlabRowBytes));
           }
         },
         [&] { find_next_item(p, shared); });
@@ -252,12 +252,12 @@ __device__ void sum_segment(const AttentionParams& p, Heading heading, Shared& s
   }
 
   shared.scored[ring.stage].wait(ring.parity);
-  start_writing(output, shared.decays[ring.stage], reinterpret_cast<OutputTile&>(shared.pages[ring.stage]), out,
+  start_writing(output, shared.rescales[ring.stage], reinterpret_cast<OutputTile&>(shared.pages[ring.stage]), out,
                 split.op.query_rows() - static_cast<int>(blockIdx.x) * kQueryTile);
 }
 
 template <CacheFormat kFormat>
-__device__ void run_summer(const AttentionParams& p, Shared& shared) {
+__device__ void run_pv_warpgroup(const AttentionParams& p, Shared& shared) {
   RingCursor ring;
   shared.scored[ring.stage].wait(ring.parity);
   while (shared.headings[ring.stage].pages > 0) sum_segment<kFormat>(p, shared.headings[ring.stage], shared, ring);
@@ -299,11 +299,11 @@ __global__ __launch_bounds__(kThreads, 1) void attention_kernel(const __grid_con
   __syncthreads();
 
   if (threadIdx.x < kWarpgroupSize) {
-    claim_registers<kScorerRegisters>();
-    run_scorer<kFormat>(p.split, shared);
+    claim_registers<kQkRegisters>();
+    run_qk_warpgroup<kFormat>(p.split, shared);
   } else {
-    release_registers<kSummerRegisters>();
-    run_summer<kFormat>(p, shared);
+    release_registers<kPvRegisters>();
+    run_pv_warpgroup<kFormat>(p, shared);
   }
 }
 
@@ -316,7 +316,7 @@ void attention(const Stream& stream, const SplitAttention& split) {
   const Matrix<const Bf16> queries{op.queries, op.sequences.count * op.query_rows(), kMaxGpuCacheRowWidth};
   const bool fp8 = cache.format == CacheFormat::kFp8;
   AttentionParams params{.queries = map_slabs(as_bytes(queries), kSlabs / kPageParts),
-                         .keys = map_slabs(rows, fp8 ? Page::kCodeSlabs : kSlabs / kPageParts),
+                         .keys = map_slabs(rows, fp8 ? Page::kQuantSlabs : kSlabs / kPageParts),
                          .rotated = fp8 ? map_slabs(rows.columns({cache.key_offset(), rows.cols}), 1) : CUtensorMap{},
                          .split = split};
   // A smaller matrix fits its own kernel's rings, which fill early anyway.

@@ -2,7 +2,7 @@
 
 // What goes through attention's ring, and in which order. One thread of a block works that out for all the others.
 
-#include "kernels/cuda/attention_tile.cuh"
+#include "kernels/cuda/common/attention_tile.cuh"
 #include "kernels/cuda/hopper/attention_page.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
 
@@ -13,7 +13,7 @@ inline constexpr int kPageParts = 3;
 
 struct AttentionParams {
   CUtensorMap queries;  // in boxes of one part
-  CUtensorMap keys;     // the same, or of an FP8 cache its codes and scales
+  CUtensorMap keys;     // the same, or of an FP8 cache its quantised values and scales
   CUtensorMap rotated;  // only of an FP8 cache: its rotated keys
   SplitAttention split;
 };
@@ -72,8 +72,8 @@ class Feeder {
       for (Barrier& part : full) part.arrive();
       look_ahead(p.split.op.upcoming);
     } else if (kFormat == CacheFormat::kFp8 && item.slot >= 0) {
-      full[0].arrive_expecting((Page::kCodeSlabs + 1) * sizeof(Slab));
-      copy_box(&page.codes(), p.keys, {0, item.slot, 0}, full[0], policy);
+      full[0].arrive_expecting((Page::kQuantSlabs + 1) * sizeof(Slab));
+      copy_box(&page.quants(), p.keys, {0, item.slot, 0}, full[0], policy);
       copy_box(&page.slabs[kSlabs - 1], p.rotated, {0, item.slot, 0}, full[0], policy);
       for (int part = 1; part < kPageParts; ++part) full[part].arrive();
     } else {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "kernels/attention.h"
-#include "kernels/cuda/codes.cuh"
+#include "kernels/cuda/common/quants.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
+#include "kernels/ops/attention.h"
 
 namespace dspark::cuda::hopper {
 
@@ -12,13 +12,13 @@ inline constexpr int kSlabs = kMaxGpuCacheRowWidth / kSlabColumns;
 /// A page of cache rows, or a tile of queries, in shared memory. Its methods are for the block's first warpgroup.
 struct Page {
   static constexpr int kRuns = kMaxGpuLatentWidth / kScaleRun;
-  /// An FP8 page arrives as a slab of codes for each run, and one that starts with the scales.
-  static constexpr int kCodeSlabs = kRuns + 1;
+  /// An FP8 page arrives as a slab of quantised values for each run, and one that starts with the scales.
+  static constexpr int kQuantSlabs = kRuns + 1;
 
   Slab slabs[kSlabs];
 
-  __device__ Slab& codes() { return slabs[0]; }
-  __device__ Slab& weights() { return slabs[kSlabs - 1]; }
+  __device__ Slab& quants() { return slabs[0]; }
+  __device__ Slab& probabilities() { return slabs[kSlabs - 1]; }
   __device__ Vector& at(int row, int vector) { return slabs[vector / 8].at(row, vector % 8); }
 
   /// Turns an FP8 page into a bf16 one, in place. A row stays within its own rows of the slabs, so half a warp can take

@@ -3,11 +3,11 @@
 // So a block keeps one head's matrix, and the tokens take wgmma's 64-row side, which can come from registers. A quad
 // of lanes reads its two rows, quantises them once, and writes their outputs, all without shared memory.
 
-#include "kernels/cuda/codes.cuh"
+#include "kernels/cuda/common/launch.cuh"
+#include "kernels/cuda/common/quants.cuh"
 #include "kernels/cuda/hopper/kernels.h"
 #include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
-#include "kernels/cuda/launch.cuh"
 
 namespace dspark::cuda::hopper {
 namespace {
@@ -17,7 +17,7 @@ constexpr int kRowsPerWarp = 16;
 constexpr int kBlockRows = kThreads / kWarpSize * kRowsPerWarp;
 /// The matrix is this many tiles of one scale, side by side or one above the other.
 constexpr int kTiles = 4;
-/// Few enough to leave registers for four runs of codes.
+/// Few enough to leave registers for four runs of quantised values.
 constexpr int kOutputsAtOnce = 32;
 
 /// Up to here, linear.cu's short blocks are as fast.
@@ -76,9 +76,9 @@ struct RunOfCodes {
     scales[row] = activation_scale(values.largest());
 #pragma unroll
     for (int k = 0; k < kStepsPerSlab; ++k) {
-      const uint2 codes = encode_e4m3(Floats::of(values.steps[k]) * (1 / scales[row]));
-      (row == 0 ? steps[k].x : steps[k].y) = codes.x;
-      (row == 0 ? steps[k].z : steps[k].w) = codes.y;
+      const uint2 quants = encode_e4m3(Floats::of(values.steps[k]) * (1 / scales[row]));
+      (row == 0 ? steps[k].x : steps[k].y) = quants.x;
+      (row == 0 ? steps[k].z : steps[k].w) = quants.y;
       if (row == 1) pin(steps[k]);
     }
   }
@@ -117,19 +117,19 @@ __device__ void fetch_matrix(const Params& p, int group, Shared& shared) {
 template <int kRuns>
 __device__ void multiply(RunOfCodes (&runs)[kRuns], const Shared& shared, int first_output,
                          float (&sums)[kOutputsAtOnce / 2]) {
-  float of_codes[kOutputsAtOnce / 2]{};
+  float of_quants[kOutputsAtOnce / 2]{};
 #pragma unroll
   for (int run = 0; run < kRuns; ++run) {
     const int tile = first_output / kScaleRun * kRuns + run;
     const auto weights = Operand::of_slabs(shared.tiles[tile][first_output % kScaleRun]);
-    run_wgmmas(of_codes, [&] {
-      wgmma_e4m3<false>(of_codes, runs[run].steps[0], weights.at(0));
+    run_wgmmas(of_quants, [&] {
+      wgmma_e4m3<false>(of_quants, runs[run].steps[0], weights.at(0));
 #pragma unroll
-      for (int k = 1; k < kStepsPerSlab; ++k) wgmma_e4m3(of_codes, runs[run].steps[k], weights.at(step_offset(k)));
+      for (int k = 1; k < kStepsPerSlab; ++k) wgmma_e4m3(of_quants, runs[run].steps[k], weights.at(step_offset(k)));
     });
 #pragma unroll
     for (int i = 0; i < kOutputsAtOnce / 2; ++i) {
-      sums[i] = fmaf(of_codes[i], shared.scales[tile] * runs[run].scales[i / 2 % 2], sums[i]);
+      sums[i] = fmaf(of_quants[i], shared.scales[tile] * runs[run].scales[i / 2 % 2], sums[i]);
     }
   }
 }
@@ -156,7 +156,7 @@ __global__ __launch_bounds__(kThreads, 2) void head_linear_kernel(const __grid_c
   Bf16* const first_out = op.out.data + group * op.out_group_stride() + kVectorWidth * quad_lane();
   Bf16* const out[2]{first_out + row_of(0) * op.out.stride, first_out + row_of(1) * op.out.stride};
   shared.full.wait(0);
-  // Unrolled, a product need not wait for the last one's stores to free their registers.
+  // Unrolled, a GEMM need not wait for the last one's stores to free their registers.
 #pragma unroll(kTiles / kRuns)
   for (int output = 0; output < kTiles / kRuns * kScaleRun; output += kOutputsAtOnce) {
     float sums[kOutputsAtOnce / 2]{};

@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <optional>
 
-#include "kernels/cuda/split_attention.h"
-#include "kernels/cuda/stream.h"
-#include "kernels/linear.h"
-#include "kernels/markov_chain.h"
+#include "kernels/cuda/common/split_attention.h"
+#include "kernels/cuda/common/stream.h"
+#include "kernels/ops/linear.h"
+#include "kernels/ops/markov_chain.h"
 
 namespace dspark::cuda::hopper {
 
@@ -27,7 +27,7 @@ void attention(const Stream& stream, const SplitAttention& split);
 
 /// Only for this Markov rank.
 inline constexpr int kMarkovRank = 256;
-/// `meeting` is a word of device memory, zero at first, that nothing else writes.
-void markov_chain(const Stream& stream, const MarkovChain& op, uint32_t* meeting);
+/// `grid_barrier` is a word of device memory, zero at first, that nothing else writes.
+void markov_chain(const Stream& stream, const MarkovChain& op, uint32_t* grid_barrier);
 
 }  // namespace dspark::cuda::hopper

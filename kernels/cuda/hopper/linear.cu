@@ -1,17 +1,17 @@
-// The product for a round's rows, whose cost is reading the weights.
+// The GEMM for a round's rows, whose cost is reading the weights.
 //
 // The weights take wgmma's 64-row side and the tokens its narrow side, so few tokens waste little. One warp streams
 // row-major weights and their scales through a ring of shared memory. It does not wait for the kernel ahead, so the
-// ring fills during the small kernels between products; a second warp does wait, and brings the tokens. Where a matrix
+// ring fills during the small kernels between GEMMs; a second warp does wait, and brings the tokens. Where a matrix
 // has too few tiles to occupy the GPU, the blocks of a cluster split its inputs and add their tiles in a fixed order,
 // through each other's shared memory.
 
+#include "kernels/cuda/common/launch.cuh"
+#include "kernels/cuda/common/token_tiles.h"
 #include "kernels/cuda/hopper/kernels.h"
 #include "kernels/cuda/hopper/linear_stage.cuh"
 #include "kernels/cuda/hopper/linear_tiling.h"
 #include "kernels/cuda/hopper/split_sums.cuh"
-#include "kernels/cuda/kernels.h"
-#include "kernels/cuda/launch.cuh"
 
 namespace dspark::cuda::hopper {
 namespace {
@@ -33,7 +33,7 @@ struct Params {
   std::optional<GateFunction> gate;
 };
 
-/// A block's part of the product.
+/// A block's part of the GEMM.
 struct Tile {
   __device__ explicit Tile(const Params& p)
       : steps(p.tiling.shares[blockIdx.x]),
@@ -67,7 +67,7 @@ __device__ void fetch_weights(const Params& p, const Tile& tile, Ring<Stage>& ri
 #pragma unroll 1
   for (int turn = 0; turn < tile.steps.size(); ++turn, at.advance(p.tiling.stages)) {
     const int step = tile.step(turn);
-    if (tile.steps.size() - turn <= p.tiling.lead) let_successor_start();
+    if (tile.steps.size() - turn <= p.tiling.launch_lead) let_successor_start();
     // A full queue would slow every access of the kernels ahead, so the ring fills gently until they are done.
     if (turn >= p.tiling.early_window && turn < p.tiling.stages) {
       while (!ring.weights[turn - p.tiling.early_window].is_open(0) && !ring.started.is_open(0)) {
@@ -104,7 +104,7 @@ __device__ void fetch_tokens(const Params& p, const Tile& tile, Ring<Stage>& rin
     ring.empty[at.stage].wait(at.parity);
     Barrier& full = ring.tokens[at.stage];
     Stage& stage = ring[at.stage];
-    if constexpr (Stage::kShape.token_codes) {
+    if constexpr (Stage::kShape.token_quants) {
       for (int token = lane(); token < Stage::kTokens; token += kWarpSize) {
         const int row = min(tile.tokens.rows.begin + token, p.op.in.rows - 1);
         copy_word_async(&stage.token_scales[token], &p.op.in.fp8.scale(row, step));
@@ -145,7 +145,7 @@ __device__ void write_output(const Params& p, const Tile& tile, const SplitSums&
 template <template <class> class SplitSums, class Stage>
 __device__ void consume(const Params& p, const Tile& tile, Ring<Stage>& ring) {
   const SplitSums<Stage> split_sums(p.tiling, ring, tile.tokens.rows.size());
-  typename Stage::Product::Sums sums{};
+  typename Stage::Gemm::Sums sums{};
   RingCursor at;
   for (int left = tile.steps.size(); left > 0; --left, at.advance(p.tiling.stages)) {
     ring.weights[at.stage].wait(at.parity);
@@ -200,8 +200,8 @@ auto* kernel_of_width(int tokens) {
 auto* kernel_for(StageShape shape, int tokens) {
   switch (shape.format) {
     case WeightFormat::kFp8:
-      return shape.token_codes ? kernel_of_width<WeightFormat::kFp8, true>(tokens)
-                               : kernel_of_width<WeightFormat::kFp8>(tokens);
+      return shape.token_quants ? kernel_of_width<WeightFormat::kFp8, true>(tokens)
+                                : kernel_of_width<WeightFormat::kFp8>(tokens);
     case WeightFormat::kMxfp4:
       return kernel_of_width<WeightFormat::kMxfp4>(tokens);
     case WeightFormat::kInt8:
@@ -212,7 +212,7 @@ auto* kernel_for(StageShape shape, int tokens) {
 }
 
 MatrixStack tokens_of(const Linear& op) {
-  if (op.reads_codes()) return {as_bytes(op.in.fp8.codes)};
+  if (op.reads_quants()) return {as_bytes(op.in.fp8.quants)};
   return {as_bytes(op.in.columns({0, op.weight.inputs})), op.in_group_stride() != 0 ? op.weight.groups : 1,
           op.in_group_stride() * int64_t{sizeof(Bf16)}};
 }

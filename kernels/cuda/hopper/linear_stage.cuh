@@ -1,20 +1,20 @@
 #pragma once
 
 #include "kernels/cuda/hopper/linear_tiling.h"
-#include "kernels/cuda/hopper/slab_product.cuh"
+#include "kernels/cuda/hopper/slab_gemm.cuh"
 
 namespace dspark::cuda::hopper {
 
 /// Two warpgroups take a slab of weights each.
 inline constexpr int kConsumers = 2 * kWarpgroupSize;
 
-/// One buffer of a product's ring, laid out as StageShape::bytes() counts it.
+/// One buffer of a GEMM's ring, laid out as StageShape::bytes() counts it.
 template <WeightFormat kFormat, bool kTokenCodes, int kTokenCount>
 struct Stage {
   static constexpr StageShape kShape{kFormat, kTokenCodes};
   static constexpr int kTokens = kTokenCount;
   static constexpr int kBytes = kShape.bytes(kTokens);
-  using Product = SlabProduct<kFormat, kTokens>;
+  using Gemm = SlabGemm<kFormat, kTokens>;
   using Scales = SlabScales<std::max(kShape.runs(), 1)>;
 
   Slab weights[2];
@@ -23,14 +23,14 @@ struct Stage {
   Scales weight_scales[2];
   float token_scales[kTokens];
 
-  __device__ void multiply(typename Product::Sums& sums) {
+  __device__ void multiply(typename Gemm::Sums& sums) {
     if constexpr (kFormat == WeightFormat::kFp8 && !kTokenCodes) quantise_tokens();
     const unsigned mine = threadIdx.x / kWarpgroupSize;
-    Product{weights[mine], weight_scales[mine].words, tokens, token_scales}.add_to(sums);
+    Gemm{weights[mine], weight_scales[mine].words, tokens, token_scales}.add_to(sums);
   }
 
  private:
-  /// Half a warp takes a token's two slab rows, and leaves the codes in the first.
+  /// Half a warp takes a token's two slab rows, and leaves the quantised values in the first.
   __device__ void quantise_tokens() {
     constexpr int kAtOnce = kConsumers / kLanesPerRun;
     const int part = lane() % kLanesPerRun;
@@ -44,7 +44,7 @@ struct Stage {
       __syncwarp();
 #pragma unroll
       for (int i = 0; i * kAtOnce < kTokens; ++i) {
-        tokens[0].store_codes(first + i * kAtOnce, runs[i].codes);
+        tokens[0].store_quants(first + i * kAtOnce, runs[i].quants);
         if (part == 0) token_scales[first + i * kAtOnce] = runs[i].scale;
       }
       fence_for_async_readers();

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/common/token_tiles.h"
 #include "kernels/cuda/hopper/tensor_map.h"
-#include "kernels/cuda/token_tiles.h"
 
 namespace dspark::cuda::hopper {
 namespace {
 
 /// While reading the weights is the limit, a block takes under half of an SM, so that another, perhaps of the next
-/// product, can move in beside it.
+/// GEMM, can move in beside it.
 constexpr int kHalfSmBytes = 104 << 10;
 
 /// The least of the kernel's widths that needs no more tiles than the widest does.
@@ -77,7 +77,7 @@ LinearTiling choose_tiling(const Stream& stream, const Linear& op, bool gated) {
   };
   // A launch and its first misses take about as long as reading 20 MB. The blocks of a long stream drift apart, and
   // the slowest decides.
-  tiling.lead = steps_for(long_stream ? 40 : 20);
+  tiling.launch_lead = steps_for(long_stream ? 40 : 20);
   // With this much on its way, memory's latency is close to that of an idle GPU.
   tiling.early_window = steps_for(2);
   return tiling;

@@ -2,9 +2,9 @@
 
 #include <array>
 
+#include "kernels/cuda/common/stream.h"
 #include "kernels/cuda/hopper/stage_shape.h"
-#include "kernels/cuda/stream.h"
-#include "kernels/linear.h"
+#include "kernels/ops/linear.h"
 
 namespace dspark::cuda::hopper {
 
@@ -22,7 +22,7 @@ constexpr int widest_tile(WeightFormat format) { return format == WeightFormat::
 /// Sums are sent one by one, which pays only for a few.
 inline constexpr int kWidestPushedTile = 16;
 
-/// How one product is spread over blocks.
+/// How one GEMM is spread over blocks.
 struct LinearTiling {
   /// The tokens that a block takes.
   int tokens = 0;
@@ -40,7 +40,7 @@ struct LinearTiling {
   /// The stages that may be on their way at once while the kernel ahead still runs.
   int early_window = 0;
   /// The next kernel is launched when this many steps remain to be fetched.
-  int lead = 0;
+  int launch_lead = 0;
   int shared_bytes = 0;
 };
 

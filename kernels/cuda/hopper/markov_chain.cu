@@ -7,11 +7,11 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/contest.cuh"
+#include "kernels/cuda/common/launch.cuh"
+#include "kernels/cuda/common/running_argmax.cuh"
 #include "kernels/cuda/hopper/kernels.h"
 #include "kernels/cuda/hopper/markov_walk.cuh"
-#include "kernels/cuda/hopper/slab_product.cuh"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/hopper/slab_gemm.cuh"
 
 namespace dspark::cuda::hopper {
 namespace {
@@ -27,14 +27,14 @@ struct Params {
   int stages;
   /// The share of the tiles that every step fetches which L2 should keep.
   float kept;
-  uint32_t* meeting;
+  uint32_t* grid_barrier;
 };
 
 template <WeightFormat kFormat, int kRequests>
 struct alignas(Slab) Shared {
   static constexpr bool kFp8 = kFormat == WeightFormat::kFp8;
   static constexpr bool kScaled = kFormat != WeightFormat::kBf16;
-  static constexpr int kSlabs = kMarkovRank * bits_per_code(kFormat) / 8 / kSlabRowBytes;
+  static constexpr int kSlabs = kMarkovRank * bits_per_value(kFormat) / 8 / kSlabRowBytes;
   static constexpr int kTokenSlabs = kFp8 ? kRuns : kMarkovRank / kSlabColumns;
   /// Many requests need many registers, but with FP8 a third warpgroup pays even so: it hides the weighing of runs.
   static constexpr int kWarpgroups = kRequests == 8 || kFp8 ? 3 : 2;
@@ -96,7 +96,7 @@ __device__ void fetch_base(const Params& p, Shared& shared, Walk walk) {
 
 /// The blocks' additions come to exactly 2^31, so the top bit flips once all have come, and nothing needs resetting.
 /// No other rank is involved, and the launch guarantees that all blocks run, so the host's deadline is enough.
-__device__ void meet_other_blocks(uint32_t* counter, int threads) {
+__device__ void sync_grid(uint32_t* counter, int threads) {
   sync_team(threads);
   if (threadIdx.x == 0) {
     const uint32_t before = add_releasing(counter, blockIdx.x == 0 ? 0x80000000 - (gridDim.x - 1) : 1);
@@ -123,7 +123,7 @@ __device__ void share_embeddings(const Params& p, int step, Shared<kFormat, kReq
     if (place >= kRequests) break;
     if constexpr (kFormat == WeightFormat::kFp8) {
       const QuantisedVector run = quantise_run(Floats::of(rows[i]));
-      shared.embeddings[lane() / kLanesPerRun].store_codes(place, run.codes);
+      shared.embeddings[lane() / kLanesPerRun].store_quants(place, run.quants);
       shared.embedding_scales[lane() / kLanesPerRun][place] = run.scale;
     } else {
       shared.embeddings[lane() / 8].at(place, lane() % 8) = rows[i];
@@ -149,10 +149,10 @@ __device__ void start_from(TokenSlab<kRequests>& base, int requests, float (&sum
 template <WeightFormat kFormat, int kRequests>
 __device__ void consume(const Params& p, Shared<kFormat, kRequests>& shared, Walk walk) {
   using Memory = Shared<kFormat, kRequests>;
-  Contest<kRequests> contest(p.op, p.first_request);
+  RunningArgmax<kRequests> argmax(p.op, p.first_request);
   wait_for_predecessor();
   for (int step = 0; step < p.op.steps; ++step) {
-    if (step > 0) meet_other_blocks(p.meeting, Memory::kWarps * kWarpSize);
+    if (step > 0) sync_grid(p.grid_barrier, Memory::kWarps * kWarpSize);
     if (step + 1 == p.op.steps) let_successor_start();
     share_embeddings(p, step, shared);
     walk.take_step(step, [&](const Visit& v) {
@@ -164,17 +164,17 @@ __device__ void consume(const Params& p, Shared<kFormat, kRequests>& shared, Wal
 #pragma unroll
       for (int slab = 0; slab < Memory::kSlabs; ++slab) {
         const int run = slab * kRuns / Memory::kSlabs;
-        SlabProduct<kFormat, kRequests>{stage.tile[slab], shared.scales[Memory::kScaled ? v.stage : 0].words + run,
-                                        shared.embeddings + slab * Memory::kTokenSlabs / Memory::kSlabs,
-                                        shared.embedding_scales[run]}
+        SlabGemm<kFormat, kRequests>{stage.tile[slab], shared.scales[Memory::kScaled ? v.stage : 0].words + run,
+                                     shared.embeddings + slab * Memory::kTokenSlabs / Memory::kSlabs,
+                                     shared.embedding_scales[run]}
             .add_to(sums);
       }
       __syncwarp();
       if (lane() == 0) shared.empty[v.stage].arrive();
-      contest.consider(step, v.column + warp() % 4 * 16 + quad(), sums);
+      argmax.consider(step, v.column + warp() % 4 * 16 + quad(), sums);
       __syncwarp();
     });
-    contest.publish(step, Memory::kWarps, shared.bests);
+    argmax.publish(step, Memory::kWarps, shared.bests);
   }
 }
 
@@ -211,7 +211,7 @@ __global__ __launch_bounds__(kThreads<kFormat, kRequests>,
 }
 
 template <WeightFormat kFormat, int kRequests>
-void launch_steps(const Stream& stream, const MarkovChain& op, uint32_t* meeting) {
+void launch_steps(const Stream& stream, const MarkovChain& op, uint32_t* grid_barrier) {
   using Memory = Shared<kFormat, kRequests>;
   using Stage = typename Memory::Stage;
   // Half of the L2, whose two sides each keep a copy of what is read from both.
@@ -229,7 +229,7 @@ void launch_steps(const Stream& stream, const MarkovChain& op, uint32_t* meeting
                 .op = op,
                 .stages = stages,
                 .kept = std::min(1.0F, kKeptBytes / sizeof(Stage::tile) / static_cast<float>(always_fetched)),
-                .meeting = meeting};
+                .grid_barrier = grid_barrier};
   const Grid grid{.blocks = dim3(blocks),
                   .threads = kThreads<kFormat, kRequests>,
                   .shared_bytes = int{sizeof(Memory)} + stages * int{sizeof(Stage)},
@@ -249,11 +249,11 @@ auto* launcher_for(int requests) {
 
 }  // namespace
 
-void markov_chain(const Stream& stream, const MarkovChain& op, uint32_t* meeting) {
+void markov_chain(const Stream& stream, const MarkovChain& op, uint32_t* grid_barrier) {
   const WeightFormat format = op.projection.format;
   (format == WeightFormat::kFp8    ? launcher_for<WeightFormat::kFp8>(op.base.rows)
    : format == WeightFormat::kInt8 ? launch_steps<WeightFormat::kInt8, 8>
-                                   : launcher_for<WeightFormat::kBf16>(op.base.rows))(stream, op, meeting);
+                                   : launcher_for<WeightFormat::kBf16>(op.base.rows))(stream, op, grid_barrier);
 }
 
 }  // namespace dspark::cuda::hopper

@@ -1,6 +1,6 @@
 #pragma once
 
-// How the blocks of a cluster, which split a product's inputs, add their tiles. They own the tokens in turn, and add
+// How the blocks of a cluster, which split a GEMM's inputs, add their tiles. They own the tokens in turn, and add
 // the terms in the order of the blocks, so both ways give the same bits. Only a block's consumers take part.
 
 #include "kernels/cuda/hopper/linear_stage.cuh"
@@ -24,7 +24,7 @@ __device__ float4 add_in_order(int splits, const Term& term_of) {
   return sum;
 }
 
-/// Each block leaves its tile where its ring was, and the owners fetch from there, between two meetings of the cluster.
+/// Each block leaves its tile where its ring was, and the owners fetch from there, between two cluster barriers.
 template <class Stage>
 class PulledSums {
  public:
@@ -33,7 +33,7 @@ class PulledSums {
 
   __device__ void after_step(int /*left*/) const {}
 
-  __device__ void share(const typename Stage::Product::Sums& sums) const {
+  __device__ void share(const typename Stage::Gemm::Sums& sums) const {
     sync_team(kConsumers);
 #pragma unroll
     for (int i = 0; i < Stage::kTokens / 2; ++i) tile_[token_of_sum(i) * kSumStride + column_of_sum(i)] = sums[i];
@@ -87,7 +87,7 @@ class PushedSums {
     if (left == free_when_left_) arrive_in_cluster();
   }
 
-  __device__ void share(const typename Stage::Product::Sums& sums) const {
+  __device__ void share(const typename Stage::Gemm::Sums& sums) const {
     wait_for_cluster();
 #pragma unroll
     for (int i = 0; i < kValues; ++i) {

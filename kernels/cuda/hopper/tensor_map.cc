@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/error.h"
-#include "kernels/cuda/driver.h"
+#include "kernels/cuda/common/api.h"
 
 namespace dspark::cuda::hopper {
 

@@ -2,8 +2,8 @@
 
 // Hopper's asynchronous copies, and the barriers that go with them.
 
+#include "kernels/cuda/common/ptx.cuh"
 #include "kernels/cuda/hopper/tensor_map.h"
-#include "kernels/cuda/ptx.cuh"
 
 namespace dspark::cuda::hopper {
 
@@ -167,7 +167,7 @@ __device__ inline bool is_elected() {
 
 __device__ inline void sync_cluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
 
-/// The two halves of a meeting of the cluster that orders no memory, apart from barriers set up before the next fence.
+/// The two halves of a cluster barrier that orders no memory, apart from barriers set up before the next fence.
 __device__ inline void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 __device__ inline void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 __device__ inline void fence_barriers_for_cluster() {

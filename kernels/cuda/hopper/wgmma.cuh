@@ -1,10 +1,10 @@
 #pragma once
 
-// Hopper's warpgroup products: four warps multiply 64 rows by 16 columns with an operand in shared memory. The sums lie
+// Hopper's warpgroup GEMMs: four warps multiply 64 rows by 16 columns with an operand in shared memory. The sums lie
 // in each warp as those of several mma's side by side.
 
+#include "kernels/cuda/common/ptx.cuh"
 #include "kernels/cuda/hopper/tensor_map.h"
-#include "kernels/cuda/ptx.cuh"
 
 namespace dspark::cuda::hopper {
 
@@ -52,7 +52,7 @@ class Operand {
   uint32_t high_;
 };
 
-/// Keeps the compiler from moving its own uses of the sums across a product that is under way.
+/// Keeps the compiler from moving its own uses of the sums across a GEMM that is under way.
 template <int kCount>
 __device__ void pin(float (&sums)[kCount]) {
 #pragma unroll

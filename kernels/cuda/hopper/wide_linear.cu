@@ -1,14 +1,14 @@
-// The bf16 product for a large batch's rows, whose cost is arithmetic.
+// The bf16 GEMM for a large batch's rows, whose cost is arithmetic.
 //
 // As in linear.cu, the tokens take wgmma's free side, so a tile can hold whole 7-row blocks and nothing else. What
 // limits a tile then is L2, so the two blocks of a cluster take different tokens, and each fetches half of the weights
 // for both. Blocks stay for several tiles, and the next one's ring fills while the last is written out.
 
-#include "kernels/cuda/gated.cuh"
+#include "kernels/cuda/common/gated.cuh"
+#include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/hopper/kernels.h"
-#include "kernels/cuda/hopper/slab_product.cuh"
+#include "kernels/cuda/hopper/slab_gemm.cuh"
 #include "kernels/cuda/hopper/wide_tiling.h"
-#include "kernels/cuda/launch.cuh"
 
 namespace dspark::cuda::hopper {
 namespace {

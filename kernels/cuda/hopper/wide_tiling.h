@@ -1,11 +1,11 @@
 #pragma once
 
-#include "kernels/cuda/stream.h"
-#include "kernels/linear.h"
+#include "kernels/cuda/common/stream.h"
+#include "kernels/ops/linear.h"
 
 namespace dspark::cuda::hopper {
 
-/// How wide_linear() deals a product's tiles to its clusters.
+/// How wide_linear() deals a GEMM's tiles to its clusters.
 struct WideTiling {
   /// Sixteen blocks of 7 rows.
   static constexpr int kBlockTokens = 112;
@@ -23,7 +23,7 @@ struct WideTiling {
   int steps = 0;
 };
 
-/// Whether wide_linear() can take this product, and is the fastest way to, as measured on an H100.
+/// Whether wide_linear() can take this GEMM, and is the fastest way to, as measured on an H100.
 bool suits_wide_linear(const Stream& stream, const Linear& op, bool gated);
 
 }  // namespace dspark::cuda::hopper

@@ -34,12 +34,12 @@ std::map<std::string, StoredSize> stored_sizes(const TargetConfig& config, int r
   std::map<std::string, StoredSize> sizes;
   for (int rank = 0; rank < ranks; ++rank) {
     const TargetShape shape(config, {rank, ranks}, {});
-    for (const Resident& resident : target_weights(config, shape)) {
-      for (const Slice& slice : resident.slices) {
+    for (const WeightSpec& entry : target_weights(config, shape)) {
+      for (const Slice& slice : entry.slices) {
         const std::vector<int64_t> stored =
             config.moe.packed ? slice.stored_shapes().back() : slice.stored_shapes().front();
         sizes[slice.tensor.name] = {std::reduce(stored.begin(), stored.end(), int64_t{1}, std::multiplies()),
-                                    resident.fp32 ? 32 : bits_per_code(resident.format)};
+                                    entry.fp32 ? 32 : bits_per_value(entry.format)};
       }
     }
   }

@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "runtime/packed_taps.h"
+#include "runtime/drafter/packed_taps.h"
 #include "tests/support/refusal.h"
 
 namespace dspark::test {

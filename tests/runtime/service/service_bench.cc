@@ -9,10 +9,10 @@
 #include <cstdlib>
 #include <thread>
 
+#include "commands/bench/samples.h"
+#include "commands/reports/text_table.h"
 #include "dspark/connect.h"
-#include "runtime/bench/samples.h"
-#include "runtime/local_drafter.h"
-#include "runtime/reports/text_table.h"
+#include "runtime/drafter/local_drafter.h"
 #include "tests/support/server_process.h"
 #include "tests/support/tiny_model.h"
 

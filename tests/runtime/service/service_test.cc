@@ -2,8 +2,7 @@
 #include <sstream>
 
 #include "dspark/connect.h"
-#include "runtime/cache_full.h"
-#include "runtime/non_finite_logits.h"
+#include "runtime/engine/errors.h"
 #include "runtime/service/server.h"
 #include "tests/support/process.h"
 #include "tests/support/raw_client.h"

@@ -8,7 +8,7 @@
 #include <numeric>
 
 #include "base/json.h"
-#include "runtime/non_finite_logits.h"
+#include "runtime/engine/errors.h"
 #include "tests/support/config_text.h"
 #include "tests/support/devices.h"
 #include "tests/support/process.h"
@@ -139,7 +139,8 @@ TEST_P(TargetTest, GivesTheSameLogitsWithGatesOverlappedOrInTurn) {
           setup.options.overlap_gates = overlap;
         });
       };
-      // A norm that quantises skips the rounding to bf16, so a few of its codes are one step from the quantiser's.
+      // A norm that quantises skips the rounding to bf16, so a few of its quantised values are one step from the
+      // quantiser's.
       const bool fp8 = adjust == quantise || adjust == +both;
       EXPECT_LE(distance(with_overlap(true), with_overlap(false)), fp8 ? 4 * kRounding : 0);
     }
@@ -218,7 +219,7 @@ TEST(TargetRanks, MatchOneThoughNothingDivides) {
 
 TEST(TargetRanks, AreNoMoreThanTheHeads) {
   const SavedTarget saved{TinyTarget()};
-  EXPECT_THAT([&] { TargetBlueprint(saved.setup(DeviceKind::kCpu), read_target_config(saved.path()), {0, 4}); },
+  EXPECT_THAT([&] { TargetShardSpec(saved.setup(DeviceKind::kCpu), read_target_config(saved.path()), {0, 4}); },
               refuses_with("3 attention heads, too few for 4 ranks"));
 }
 

@@ -1,0 +1,40 @@
+#include "commands/bench/ceilings.h"
+
+#include "commands/bench/samples.h"
+#include "kernels/arena.h"
+#include "kernels/ops/linear.h"
+
+namespace dspark {
+namespace {
+
+constexpr int kRepeats = 30;
+
+double read_rate(Rank& rank) {
+  constexpr int kCols = 1 << 14;
+  Device& device = rank.device();
+  // Far more than any cache holds, yet within what is free.
+  const int64_t wanted = int64_t{1} << (device.kind() == DeviceKind::kCuda ? 33 : 28);
+  const int64_t bytes = std::min(wanted, device.free_bytes() / rank.topology().memory_sharers(rank.world().rank()) / 2);
+  Arena arena(device);
+  const Matrix<Bf16> data = arena.matrix<Bf16>(static_cast<int>(bytes / kCols / int64_t{sizeof(Bf16)}), kCols);
+  device.fill({.out = data});
+  const Samples times(rank.world(), kRepeats, [&] { return device.time([&] { device.scan(data); }); });
+  return static_cast<double>(data.bytes()) / times.median();
+}
+
+double matrix_rate(Rank& rank) {
+  Device& device = rank.device();
+  const int size = device.kind() == DeviceKind::kCuda ? 8192 : 768;
+  Arena arena(device);
+  const Matrix<Bf16> square = arena.matrix<Bf16>(size, size);
+  device.fill({.out = square, .deviation = 1 / std::sqrt(static_cast<float>(size))});
+  const Linear gemm{square, {square.data, size, size}, arena.matrix<Bf16>(size, size)};
+  const Samples times(rank.world(), kRepeats, [&] { return device.time([&] { device.run(gemm); }); });
+  return 2.0 * size * size * size / times.median();
+}
+
+}  // namespace
+
+Ceilings measure_ceilings(Rank& rank) { return {.bytes_per_ms = read_rate(rank), .flops_per_ms = matrix_rate(rank)}; }
+
+}  // namespace dspark

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "commands/experiment/experiment.h"
+#include "commands/experiment/job.h"
+
+namespace dspark {
+
+/// `dspark bench`, on every rank.
+void run_bench(const Experiment& experiment, bool profile, Job& job);
+
+/// The drafter that a bench runs: sized for the sweep, whatever `runtime.max_batch` says. Refuses a sweep that
+/// `runtime.cache_tokens` cannot hold.
+DrafterOptions bench_options(const Experiment& experiment, const DrafterConfig& config);
+
+/// Makes the cache as large as `wanted_cache_tokens`, unless the experiment asks for a larger one.
+void size_cache_for_sweep(DrafterOptions& options);
+
+/// `dspark bench` with `bench.model: target`, on every rank.
+void run_target_bench(const Experiment& experiment, bool profile, Job& job);
+
+}  // namespace dspark

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "commands/bench/ceilings.h"
+#include "model/drafter/drafter_config.h"
+
+namespace dspark {
+
+/// One round of a benchmark.
+struct RoundLoad {
+  int batch = 0;
+  /// Each request's keys, the block's own included.
+  int context = 0;
+  int block_rows = 0;
+  /// The context rows that each request takes in.
+  int new_rows = 0;
+};
+
+/// Of projecting `rows` context rows, split evenly between `ranks`.
+Cost context_cost(const DrafterConfig& config, int ranks, int rows);
+
+/// The time to read each weight and cache row once, or to do their arithmetic, whichever takes longer. All is split
+/// evenly between `ranks` but the cache and the projections into the latents, and communication is free.
+double floor_ms(const DrafterConfig& config, int ranks, const RoundLoad& load, const Ceilings& ceilings);
+
+}  // namespace dspark

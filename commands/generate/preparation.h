@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "commands/generate/prompts.h"
+#include "dspark/drafter.h"
+#include "runtime/target/target_shard_spec.h"
+
+namespace dspark {
+
+/// What `generate` works out from the configs alone, before any weight is read.
+struct Preparation {
+  /// Fills in the experiment's defaults that follow the checkpoints. Refuses a drafter that does not fit the target,
+  /// and settings that these models cannot meet. `remote` describes a drafter that is not in `drafter.path`.
+  explicit Preparation(Experiment given, const std::optional<DrafterInfo>& remote = {});
+
+  int drafts() const { return experiment.drafter.tokens.value(); }
+  /// The most that a prompt and its new tokens may have.
+  int max_positions() const;
+
+  /// With the batch, the chunks and the cache no larger than these prompts need. Refuses one that a cache of the given
+  /// size cannot hold. With no prompts, the sizes are the experiment's.
+  DrafterOptions drafter_options(std::span<const Prompt> prompts) const;
+  TargetSetup target_setup(std::span<const Prompt> prompts) const;
+
+  Experiment experiment;
+  TargetConfig target;
+  /// Also without drafts, if captures need its taps.
+  std::optional<DrafterInfo> drafter;
+};
+
+}  // namespace dspark

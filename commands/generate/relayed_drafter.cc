@@ -1,0 +1,126 @@
+#include "commands/generate/relayed_drafter.h"
+
+#include <array>
+#include <utility>
+
+#include "collectives/sharing.h"
+#include "commands/generate/speculation.h"
+#include "runtime/engine/errors.h"
+#include "runtime/service/refusals.h"
+
+namespace dspark {
+
+RelayedDrafter::RelayedDrafter(const Experiment& experiment, Communicator& world)
+    : world_(world),
+      address_(experiment.generate.remote_drafter),
+      options_{.secret_file = experiment.serve.secret_file,
+               .timeout_s = experiment.drafter.timeout.count(),
+               .tap_kind = experiment.drafter.taps},
+      needs_confidence_(experiment.generate.confidence_threshold > 0) {
+  std::vector<std::byte> welcome;
+  world.agree([&] {
+    if (world.rank() == 0) encode(Welcome{connect(address_, options_)->info()}, welcome);
+  });
+  share(welcome, world);
+  info_ = parse_welcome(welcome).info;
+  if (experiment.drafter.tokens.value_or(info_.tokens) != info_.tokens) {
+    throw AgreedInputError(fmt::format("drafter.tokens is {}, but the drafter at {} drafts {}; set it on the server",
+                                       *experiment.drafter.tokens, address_, info_.tokens));
+  }
+}
+
+void RelayedDrafter::check_serves(const RequestOptions& longest) {
+  try {
+    can_reserve(longest.reserve_tokens);
+    propose_for(std::array{open_request({.temperature = longest.temperature})}, std::array{0});
+  } catch (const CacheFull&) {  // NOLINT(bugprone-empty-catch): other clients hold it for now
+  } catch (const InputError& error) {
+    throw AgreedInputError(error.what());
+  }
+  server_.reset();
+}
+
+bool RelayedDrafter::can_reserve(int tokens) const {
+  return relay_value([&](Drafter& server) { return server.can_reserve(tokens); }) != 0;
+}
+
+RequestId RelayedDrafter::open_request(const RequestOptions& options) {
+  return relay_value([&](Drafter& server) { return server.open_request(options); });
+}
+
+int RelayedDrafter::reserve_request(RequestId request, int tokens) {
+  return relay_value([&](Drafter& server) { return server.reserve_request(request, tokens); });
+}
+
+void RelayedDrafter::extend_request(RequestId request, const Taps& taps) {
+  relay([&](Drafter& server) {
+    server.extend_request(request, taps);
+    return std::vector<Result>{};
+  });
+}
+
+void RelayedDrafter::close_request(RequestId request) noexcept {
+  if (server_) closed_.push_back(request);
+}
+
+std::vector<Draft> RelayedDrafter::run_round(std::span<const RequestId> requests, std::span<const int32_t> anchors,
+                                             std::span<const Embeddings> embeddings) {
+  std::vector<Draft> own;
+  std::vector<Result> shared = relay([&](Drafter& server) {
+    own = server.propose_for(requests, anchors, embeddings);
+    std::vector<Result> results;
+    for (const Draft& draft : own) {
+      if (needs_confidence_ && draft.confidence.empty()) refuse("it has no confidence head for a threshold");
+      results.push_back({.draft = {draft.tokens, draft.confidence}});
+    }
+    return results;
+  });
+  if (world_.rank() != 0) {
+    for (Result& result : shared) own.push_back(std::move(result.draft));
+  }
+  return own;
+}
+
+std::vector<Result> RelayedDrafter::relay(const Call& call) const {
+  std::string failure;
+  std::vector<std::byte> answer;
+  if (world_.rank() == 0) {
+    try {
+      for (const Result& result : ask_server(call)) encode(result, answer);
+    } catch (const RunError& error) {
+      failure = error.what();
+    }
+  }
+  share(failure, world_, Patience::kWhileAlive);
+  if (!failure.empty()) throw DrafterLost(failure);
+  share(answer, world_);
+  std::vector<Result> results = parse_results(answer);
+  throw_first_refusal(results);
+  return results;
+}
+
+int32_t RelayedDrafter::relay_value(const std::function<int64_t(Drafter&)>& call) const {
+  const auto as_result = [&](Drafter& server) {
+    return std::vector<Result>{{.value = static_cast<int32_t>(call(server))}};
+  };
+  return relay(as_result).front().value;
+}
+
+std::vector<Result> RelayedDrafter::ask_server(const Call& call) const {
+  try {
+    if (!server_) server_ = connect(address_, options_);
+    if (server_->info() != info_) fail("the drafter at {} has been replaced by another", address_);
+    for (const RequestId request : std::exchange(closed_, {})) server_->close_request(request);
+    return call(*server_);
+  } catch (const NonFiniteLogits& error) {
+    std::vector<Result> results(error.request());
+    results.push_back(not_finite());
+    return results;
+  } catch (const InputError& error) {
+    Result result = refusal(error);
+    result.reason = "generate.remote_drafter: " + result.reason;
+    return {result};
+  }
+}
+
+}  // namespace dspark

@@ -1,0 +1,48 @@
+#include "commands/generate/summary_text.h"
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cctype>
+
+#include "commands/reports/figure_text.h"
+#include "commands/reports/low_acceptance.h"
+
+namespace dspark {
+
+std::string completion_text(const Prompt& prompt, const Completion& completion) {
+  std::string text = fmt::format("[{}] {}{}\n\n", prompt.id, text_of(prompt.tokens), text_of(completion.tokens));
+  std::ranges::replace_if(text, [](unsigned char c) { return std::iscntrl(c) != 0 && c != '\n' && c != '\t'; }, '?');
+  return text;
+}
+
+std::string generation_text(const ResultJson& summary) {
+  const auto figure = [](const ResultJson& json, const char* key) { return json.at(key).get<double>(); };
+  std::string text = fmt::format(
+      "{} new tokens for {} prompts, at {:.1f} tokens/s (device {}, ranks {}, transport {}).\n",
+      figure(summary, "new_tokens"), figure(summary, "requests"), figure(summary, "tokens_per_second"),
+      summary.at("device").get<std::string>(), figure(summary, "ranks"), summary.at("transport").get<std::string>());
+  if (summary.at("rounds") > 0) {
+    const ResultJson& interval = summary.at("acceptance_interval");
+    text += fmt::format("Acceptance length {:.3f}{} over {} rounds; accepted, by draft position: {:.2f}.\n",
+                        figure(summary, "acceptance_length"),
+                        interval.is_null() ? "" : fmt::format(" (95% interval {})", interval_text(interval)),
+                        figure(summary, "rounds"),
+                        fmt::join(summary.at("acceptance_by_position").get<std::vector<double>>(), " "));
+  }
+  if (const ResultJson& failure = summary.at("drafter_failure"); !failure.is_null()) {
+    text += fmt::format("Drafting ended early: {}.\n", failure.get<std::string>());
+  }
+  if (const ResultJson& plain = summary.at("plain"); !plain.is_null()) {
+    text += fmt::format("Plain decoding gave {:.1f} tokens/s, so drafting made it {:.2f} times as fast.",
+                        figure(plain, "tokens_per_second"), figure(plain, "speedup"));
+    const bool samples = summary.at("experiment").at("sampling").at("temperature") > 0;
+    text += samples ? " Sampled outputs differ by chance.\n"
+                    : fmt::format(" {} of {} outputs are identical.\n", figure(plain, "identical_outputs"),
+                                  figure(summary, "requests"));
+  }
+  return text + low_acceptance_text(low_acceptance_causes(summary));
+}
+
+}  // namespace dspark

@@ -1,0 +1,117 @@
+#include "commands/plan/command.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/units.h"
+#include "commands/bench/command.h"
+#include "commands/plan/gpu_overhead.h"
+#include "commands/replay/workload.h"
+#include "commands/reports/text_table.h"
+#include "commands/results/output_folder.h"
+#include "runtime/drafter/shard_spec.h"
+
+namespace dspark {
+namespace {
+
+constexpr const char* kResultFile = "plan.json";
+
+struct RankPlan {
+  ShardShape shape;
+  MemoryUse memory;
+  /// On a GPU: CUDA itself, and what the reductions take.
+  int64_t overhead = 0;
+  int64_t round_bytes = 0;
+
+  int64_t total() const { return memory.total() + overhead; }
+};
+
+/// The weights that a round reads. The Markov projection counts once per draft, and the key and value projections
+/// twice: for the context and for the block. The few rows that the certified argmax scores again are left out.
+int64_t round_bytes(const ShardSpec& spec) {
+  const ShardShape& shape = spec.shape;
+  int64_t bytes = Weight{nullptr, shape.cache_row(), shape.hidden, spec.config.layers, shape.format}.bytes();
+  for (const WeightSpec& entry : spec.weights) {
+    const std::string_view name = entry.name;
+    const bool stood_in_for = spec.options.certified_argmax && (name == "lm_head" || name == "markov_w2");
+    if (entry.lookup || stood_in_for) continue;
+    bytes += entry.bytes() * (name.ends_with("markov_w2") ? spec.draft_tokens() : 1);
+  }
+  return bytes;
+}
+
+DrafterOptions replay_options(const Experiment& experiment, const DrafterConfig& config) {
+  CaptureSet captures(experiment.replay, config);
+  DrafterOptions options = experiment.drafter;
+  options.wanted_cache_tokens = survey(captures, std::vector<bool>(captures.size()), experiment, config).cache_tokens;
+  options.inspect = experiment.replay.inspects();
+  return options;
+}
+
+RankPlan plan_rank(const ShardSpec& spec, int ranks, int64_t cache_tokens) {
+  return {.shape = spec.shape,
+          .memory = spec.memory(cache_tokens),
+          .overhead = gpu_overhead(spec.options, std::array{spec.reduction_limits()}, ranks),
+          .round_bytes = round_bytes(spec)};
+}
+
+std::string to_text(const std::vector<RankPlan>& plans) {
+  TextTable table({"rank", "heads", "MLP", "vocabulary", "tap columns", "weights", "cache", "workspace", "CUDA",
+                   "total", "read per round"});
+  for (size_t rank = 0; rank < plans.size(); ++rank) {
+    const RankPlan& plan = plans[rank];
+    table.add({std::to_string(rank), to_text(plan.shape.heads), to_text(plan.shape.mlp), to_text(plan.shape.vocabulary),
+               to_text(plan.shape.tap_columns), format_bytes(plan.memory.weights), format_bytes(plan.memory.cache),
+               format_bytes(plan.memory.workspace), format_bytes(plan.overhead), format_bytes(plan.total()),
+               format_bytes(plan.round_bytes)});
+  }
+  return table.text();
+}
+
+ResultJson to_json(const RankPlan& plan) {
+  ResultJson json{{"heads", to_json(plan.shape.heads)},
+                  {"mlp", to_json(plan.shape.mlp)},
+                  {"vocabulary", to_json(plan.shape.vocabulary)},
+                  {"tap_columns", to_json(plan.shape.tap_columns)}};
+  json.update(planned_bytes(plan.memory));
+  json.update({{"cuda_bytes", plan.overhead}, {"total_bytes", plan.total()}, {"round_bytes", plan.round_bytes}});
+  return json;
+}
+
+void plan_drafter(const Experiment& experiment, int ranks, ResultJson& json) {
+  const DrafterConfig config = read_drafter_config(experiment.drafter.path);
+  const bool replays = !experiment.replay.captures.empty();
+  const DrafterOptions options = replays ? replay_options(experiment, config) : bench_options(experiment, config);
+  const int64_t cache_tokens = options.tokens_in_cache_pages();
+
+  std::vector<RankPlan> plans;
+  json["one_rank_of"] = options.one_rank_of;
+  json["cache_tokens"] = cache_tokens;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const ShardSpec spec(options, config, {rank, ranks});
+    if (options.device == DeviceKind::kCuda) spec.check_gpu_limits();
+    plans.push_back(plan_rank(spec, ranks, cache_tokens));
+    json["cache_bytes_per_token"] = spec.cache_bytes_per_token();
+    json["shards"].push_back(to_json(plans.back()));
+  }
+  if (options.one_rank_of > 1) fmt::print("One rank's share of {}.\n", options.one_rank_of);
+  fmt::print("For `{}`, with a cache of {} tokens:\n{}", replays ? "replay" : "bench", cache_tokens, to_text(plans));
+  fmt::print(
+      "A round also reads {} bytes per token of context. Every rank holds the whole cache, the projections into the\n"
+      "latents and the Markov embedding; all else is split.\n",
+      json["cache_bytes_per_token"].get<int64_t>());
+}
+
+}  // namespace
+
+void run_plan(const Experiment& experiment, int ranks, Job& job) {
+  job.world.agree([&] {
+    if (job.world.rank() != 0) return;
+    const OutputFolder output(job.output, {kResultFile});
+    ResultJson json{{"format_version", kResultFormatVersion}, {"ranks", ranks}};
+    (experiment.plans_generation() ? plan_generation : plan_drafter)(experiment, ranks, json);
+    if (experiment.sweep.wanted()) fmt::print("The sweep's lists are left out; --set a point's values to plan it.\n");
+    output.write(kResultFile, json);
+  });
+}
+
+}  // namespace dspark

@@ -1,0 +1,60 @@
+#include <nlohmann/json.hpp>
+
+#include "base/units.h"
+#include "commands/generate/preparation.h"
+#include "commands/plan/command.h"
+#include "commands/plan/gpu_overhead.h"
+#include "commands/reports/text_table.h"
+#include "runtime/drafter/shard_spec.h"
+
+namespace dspark {
+namespace {
+
+ResultJson to_json(const TargetShape& shape, const MemoryUse& use) {
+  ResultJson json{{"kda_heads", to_json(shape.kda.heads)},
+                  {"mla_heads", to_json(shape.mla_heads)},
+                  {"experts", to_json(shape.experts)},
+                  {"vocabulary", to_json(shape.vocabulary)}};
+  json.update(planned_bytes(use));
+  return json;
+}
+
+}  // namespace
+
+void plan_generation(const Experiment& experiment, int ranks, ResultJson& json) {
+  const Preparation prepared(experiment);
+  const TargetSetup setup =
+      prepared.target_setup(read_prompts(experiment.generate, prepared.target, prepared.max_positions()));
+  const DrafterOptions& options = setup.runtime;
+  const int64_t cache_tokens = options.tokens_in_cache_pages();
+  json["cache_tokens"] = cache_tokens;
+
+  TextTable table(
+      {"rank", "KDA heads", "experts", "weights", "cache and states", "workspace", "drafter", "CUDA", "total"});
+  for (int rank = 0; rank < ranks; ++rank) {
+    const TargetShardSpec target(setup, prepared.target, {rank, ranks});
+    if (options.device == DeviceKind::kCuda) target.check_gpu_limits();
+    const MemoryUse use = target.memory(cache_tokens);
+    std::vector<ReductionLimits> groups{target.reduction_limits()};
+    MemoryUse drafter_use;
+    if (setup.drafts > 0 && !experiment.drafts_remotely()) {
+      const ShardSpec drafter(options, read_drafter_config(options.path), {rank, ranks});
+      drafter_use = drafter.memory(cache_tokens);
+      groups.push_back(drafter.reduction_limits());
+    }
+    const int64_t overhead = gpu_overhead(options, groups, ranks);
+    const int64_t total = use.total() + drafter_use.total() + overhead;
+
+    table.add({std::to_string(rank), to_text(target.shape.kda.heads), to_text(target.shape.experts),
+               format_bytes(use.weights), format_bytes(use.cache), format_bytes(use.workspace),
+               format_bytes(drafter_use.total()), format_bytes(overhead), format_bytes(total)});
+    json["shards"].push_back({{"target", to_json(target.shape, use)},
+                              {"drafter", planned_bytes(drafter_use)},
+                              {"cuda_bytes", overhead},
+                              {"total_bytes", total}});
+  }
+  fmt::print("For `generate`, with a batch of {} and a cache of {} tokens:\n{}", options.max_batch, cache_tokens,
+             table.text());
+}
+
+}  // namespace dspark

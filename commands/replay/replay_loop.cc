@@ -1,0 +1,174 @@
+#include "commands/replay/replay_loop.h"
+
+#include <algorithm>
+#include <list>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "commands/experiment/experiment.h"
+#include "commands/replay/round_cursor.h"
+#include "commands/results/round_line.h"
+#include "runtime/engine/errors.h"
+
+namespace dspark {
+namespace {
+
+/// A capture that is being replayed, or is the next to be.
+struct ActiveRequest {
+  ActiveRequest(Capture opened, int draft_tokens) : capture(std::move(opened)), cursor(capture, draft_tokens) {}
+
+  /// The rows that the drafter needs before the next round.
+  int missing_rows() const { return cursor.position() - context; }
+  bool over() const { return dropped || cursor.done(); }
+
+  Capture capture;
+  RoundCursor cursor;
+  int reserved = cursor.longest_context();
+  std::optional<Request> request;
+  int context = 0;
+  bool dropped = false;
+  RoundTally rounds;
+  std::string lines;
+};
+
+class ReplayLoop {
+ public:
+  ReplayLoop(Drafter& drafter, CaptureSet& captures, const Workload& work, const Experiment& experiment,
+             const ReplayListener& listener)
+      : drafter_(drafter), captures_(captures), work_(work), experiment_(experiment), listener_(listener) {}
+
+  void run() {
+    for (admit(); !active_.empty(); admit()) {
+      step();
+      retire();
+    }
+    if (!waiting_.empty())
+      fail("{}: the cache has no room for it, though it is empty", waiting_.front().capture.source);
+  }
+
+ private:
+  /// In order, so that short requests cannot starve a long one. Each reserves its whole length, so none waits later.
+  void admit() {
+    while (std::ssize(active_) < experiment_.drafter.max_batch && open_next()) {
+      ActiveRequest& active = waiting_.front();
+      if (!drafter_.can_reserve(active.reserved)) return;
+      active.request = drafter_.open({.temperature = experiment_.sampling.temperature,
+                                      .seed = request_seed(experiment_.sampling.seed, active.capture.name),
+                                      .reserve_tokens = active.reserved});
+      active_.splice(active_.end(), waiting_);
+    }
+  }
+
+  bool open_next() {
+    for (; waiting_.empty() && next_ < captures_.size(); ++next_) {
+      if (!work_.pending[next_]) continue;
+      try {
+        waiting_.emplace_back(captures_.open(next_), draft_tokens_);
+      } catch (const InputError& error) {
+        listener_.on_bad(captures_.name(next_), error.what());
+      }
+    }
+    return !waiting_.empty();
+  }
+
+  /// The rows for this step. Requests that lack only what their last round kept get that; prompts share what is left of
+  /// one chunk, oldest first, so that they delay the others by no more than it.
+  std::vector<std::pair<Request*, Taps>> read_rows() {
+    const auto is_decoding = [&](const ActiveRequest& active) { return active.missing_rows() <= draft_tokens_ + 1; };
+    int prompt_rows = experiment_.drafter.prefill_rows;
+    for (const ActiveRequest& active : active_) prompt_rows -= is_decoding(active) ? active.missing_rows() : 0;
+    prompt_rows = std::max(prompt_rows, 1);
+
+    std::vector<std::pair<Request*, Taps>> extensions;
+    for (ActiveRequest& active : active_) {
+      int rows = active.missing_rows();
+      if (!is_decoding(active)) {
+        rows = std::min(rows, prompt_rows);
+        prompt_rows -= rows;
+      }
+      if (rows == 0) continue;
+      try {
+        extensions.emplace_back(&*active.request, active.capture.read({active.context, active.context + rows}));
+        active.context += rows;
+        progress_.advance(rows);
+      } catch (const InputError& error) {
+        drop(active, error.what());
+      }
+    }
+    return extensions;
+  }
+
+  void step() {
+    const std::vector<std::pair<Request*, Taps>> extensions = read_rows();
+    std::vector<ActiveRequest*> ready;
+    std::vector<const Request*> requests;
+    std::vector<int32_t> anchors;
+    for (ActiveRequest& active : active_) {
+      if (active.missing_rows() > 0) continue;
+      ready.push_back(&active);
+      requests.push_back(&*active.request);
+      anchors.push_back(active.cursor.anchor());
+    }
+
+    const Stopwatch stopwatch;
+    for (const auto& [request, taps] : extensions) request->extend(taps);
+    if (ready.empty()) return;
+    std::vector<Draft> drafts;
+    try {
+      drafts = drafter_.propose(requests, anchors);
+    } catch (const NonFiniteLogits& error) {
+      // The others draft this round again in the next step.
+      ActiveRequest& active = *ready[error.request()];
+      drop(active, fmt::format("{}: at position {}, {}", active.capture.source, active.cursor.position(),
+                               NonFiniteLogits::kCause));
+      return;
+    }
+    listener_.on_step(stopwatch.elapsed(), static_cast<int>(ready.size()));
+
+    for (size_t i = 0; i < ready.size(); ++i) {
+      ActiveRequest& active = *ready[i];
+      const int position = active.cursor.position();
+      const int accepted = active.cursor.advance(drafts[i].tokens);
+      active.rounds.add_round(position, drafts[i].confidence, accepted);
+      active.lines += round_line(active.capture.name, position, drafts[i], accepted, experiment_.replay);
+    }
+  }
+
+  void drop(ActiveRequest& active, const std::string& cause) {
+    listener_.on_bad(active.capture.name, cause);
+    active.dropped = true;
+  }
+
+  void retire() {
+    for (ActiveRequest& active : active_) {
+      if (active.cursor.done()) listener_.on_finish(active.capture, active.rounds, std::move(active.lines));
+      if (active.over()) progress_.advance(active.reserved - active.context);
+    }
+    active_.remove_if([](const ActiveRequest& active) { return active.over(); });
+  }
+
+  Drafter& drafter_;
+  CaptureSet& captures_;
+  const Workload& work_;
+  const Experiment& experiment_;
+  const ReplayListener& listener_;
+  int draft_tokens_ = experiment_.drafter.tokens.value();
+  Progress progress_{"replaying", work_.context_rows};
+
+  size_t next_ = 0;
+  /// At most one. These are lists because a cursor points into its flight.
+  std::list<ActiveRequest> waiting_;
+  std::list<ActiveRequest> active_;
+};
+
+}  // namespace
+
+void replay_captures(Drafter& drafter, CaptureSet& captures, const Workload& work, const Experiment& experiment,
+                     const ReplayListener& listener) {
+  ReplayLoop(drafter, captures, work, experiment, listener).run();
+}
+
+}  // namespace dspark

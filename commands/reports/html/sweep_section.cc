@@ -1,0 +1,52 @@
+#include <nlohmann/json.hpp>
+
+#include <functional>
+
+#include "commands/reports/figure_text.h"
+#include "commands/reports/html/page.h"
+#include "commands/reports/sweep_table.h"
+
+namespace dspark {
+namespace {
+
+/// A bar for each point that has `key`, which `describe` completes.
+Html compare(const ResultJson& sweep, const char* key, std::string_view title, std::string_view caption,
+             const std::function<void(const ResultJson& point, Bar&)>& describe) {
+  std::vector<Bar> bars;
+  for (const ResultJson& point : sweep.at("points")) {
+    if (point.at(key).is_null()) continue;
+    describe(point, bars.emplace_back(Bar{.label = point.at("name"), .value = point.at(key)}));
+  }
+  return bar_card(title, caption, bars);
+}
+
+}  // namespace
+
+Section sweep_section(const ResultJson& sweep) {
+  Section section{.title = "Sweep",
+                  .notices = low_acceptance_notice(sweep.at("low_acceptance_causes")) + table_of(sweep_table(sweep))};
+  for (const std::string& note : sweep_notes(sweep)) section.notices += Html::of("<p>{}</p>", note);
+
+  Html& cards = section.cards;
+  cards += compare(sweep, "acceptance_length", "Acceptance length",
+                   "Tokens gained per round, with 95% intervals. Each name leads to that point's own report.",
+                   [](const ResultJson& point, Bar& bar) {
+                     bar = acceptance_bar(bar.label, point);
+                     bar.link = bar.label + '/' + kReportFile;
+                   });
+  cards += compare(sweep, "tokens_per_second", "Measured tokens per second", "Of all requests, prompts' time included.",
+                   [](const ResultJson& /*point*/, Bar& bar) { bar.text = fixed_text(bar.value, 1); });
+  cards += compare(sweep, "projected_tokens_per_second", "Projected tokens per second",
+                   "Of the whole batch, with the target's given step time. The orange mark is plain decoding.",
+                   [](const ResultJson& point, Bar& bar) {
+                     bar.text = fixed_text(bar.value, 1);
+                     bar.mark = bar.value / point.at("projected_speedup").get<double>();
+                   });
+  cards += compare(sweep, "round_ms", "Round time", "The drafter's median.",
+                   [](const ResultJson& /*point*/, Bar& bar) { bar.text = fixed_text(bar.value, 3) + " ms"; });
+  cards += compare(sweep, "memory_bytes", "Memory", "The drafter's weights, cache and workspace on rank 0.",
+                   [](const ResultJson& point, Bar& bar) { bar.text = bytes_text(point.at("memory_bytes")); });
+  return section;
+}
+
+}  // namespace dspark

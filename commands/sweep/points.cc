@@ -1,0 +1,60 @@
+#include "commands/sweep/points.h"
+
+#include <algorithm>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include "base/error.h"
+
+namespace dspark {
+namespace {
+
+template <class Value>
+std::string text_of(Value value) {
+  if constexpr (std::is_enum_v<Value>) {
+    return std::string(name_of(value));
+  } else {
+    return std::to_string(value);
+  }
+}
+
+/// Replaces each point with one for each of the values.
+template <class Value, class Field>
+void multiply(std::vector<SweepPoint>& points, std::string_view key, const std::vector<Value>& values,
+              Field DrafterOptions::* field) {
+  if (values.empty()) return;
+  for (const Value value : values) {
+    if (std::ranges::count(values, value) > 1) refuse("sweep.{} has {} more than once", key, text_of(value));
+  }
+  if (points.size() * values.size() > kMaxSweepPoints) {
+    refuse("the sweep has more points than the limit of {}; shorten its lists", kMaxSweepPoints);
+  }
+  for (const SweepPoint& parent : std::exchange(points, {})) {
+    for (const Value value : values) {
+      SweepPoint& point = points.emplace_back(parent);
+      point.name = fmt::format("{}-{}{}{}", key, text_of(value), parent.name.empty() ? "" : "_", parent.name);
+      point.experiment.drafter.*field = value;
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<SweepPoint> sweep_points(const Experiment& experiment) {
+  const SweepOptions& sweep = experiment.sweep;
+  if (sweep.target_row_ms > 0 && !sweep.target_step_ms) refuse("sweep.target_row_ms needs sweep.target_step_ms");
+  std::vector<SweepPoint> points{{.experiment = experiment}};
+  points.front().experiment.sweep = {};
+  multiply(points, "max_batch", sweep.max_batch, &DrafterOptions::max_batch);
+  multiply(points, "kv_cache", sweep.kv_cache, &DrafterOptions::kv_cache);
+  multiply(points, "weights", sweep.weights, &DrafterOptions::weights);
+  multiply(points, "tokens", sweep.tokens, &DrafterOptions::tokens);
+  for (SweepPoint& point : points) {
+    if (!sweep.tokens.empty() && point.experiment.drafter.tokens == 0) point.experiment.generate.compare_plain = false;
+  }
+  if (points.front().name.empty()) points.front().name = "point";
+  return points;
+}
+
+}  // namespace dspark

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cuda_fp8.h>
+
+#include <bit>
+
+#include "kernels/activation.h"
+#include "kernels/cuda/common/block_sum.cuh"
+#include "kernels/cuda/common/ptx.cuh"
+#include "kernels/cuda/common/vector.cuh"
+
+// Conversions to and from the narrow formats, in registers. Before sm_89, CUDA does those of FP8 in software.
+namespace dspark::cuda {
+
+/// The lanes that hold a run of values between them, a Vector each.
+inline constexpr int kLanesPerRun = kScaleRun / kVectorWidth;
+
+/// Of the values of `kLanes` neighbouring lanes. The whole warp must call it.
+template <int kLanes>
+__device__ float largest_magnitude(const Floats& floats, float largest = 0) {
+#pragma unroll
+  for (const float value : floats.values) largest = fmaxf(largest, fabsf(value));
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2) {
+    largest = fmaxf(largest, __shfl_xor_sync(kWholeWarp, largest, distance));
+  }
+  return largest;
+}
+
+__device__ inline uint2 encode_e4m3(const Floats& floats) {
+  const auto pair = [&](int i) -> uint32_t {
+    return __nv_cvt_float2_to_fp8x2({floats.values[i], floats.values[i + 1]}, __NV_SATFINITE, __NV_E4M3);
+  };
+  return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+}
+
+/// Eight FP8 values as fp16, which holds each exactly.
+__device__ inline Vector e4m3_as_halves(uint2 quants) {
+  const auto pair = [](uint32_t two) {
+    return std::bit_cast<uint32_t>(__nv_cvt_fp8x2_to_halfraw2(static_cast<uint16_t>(two), __NV_E4M3));
+  };
+  return {pair(quants.x), pair(quants.x >> 16), pair(quants.y), pair(quants.y >> 16)};
+}
+
+/// Eight values of an FP8 cache row.
+__device__ inline Vector decode_cached(uint2 quants, float scale) {
+  const Vector halves = e4m3_as_halves(quants);
+  const auto pair = [scale](uint32_t two) {
+    const float2 values = __half22float2(std::bit_cast<__half2_raw>(two));
+    return pack_pair(values.x * scale, values.y * scale);
+  };
+  return {pair(halves.x), pair(halves.y), pair(halves.z), pair(halves.w)};
+}
+
+struct QuantisedVector {
+  uint2 quants;
+  float scale;
+};
+
+/// Each half of the warp holds one run of activations.
+__device__ inline QuantisedVector quantise_run(const Floats& values) {
+  const float scale = activation_scale(largest_magnitude<kLanesPerRun>(values));
+  return {encode_e4m3(values * (1 / scale)), scale};
+}
+
+/// Writes a vector of a row in each form that `out` has. The whole warp calls it, with consecutive columns from a run's
+/// edge on, and with zeros past the row's end.
+__device__ inline void store_activation(const Activation<Bf16>& out, int row, int col, const Floats& values) {
+  if (out.data != nullptr && col < out.cols) store_vector(out.row(row) + col, values.rounded());
+  if (!out.fp8) return;
+  const QuantisedVector quantised = quantise_run(values);
+  if (col >= out.fp8.quants.cols) return;
+  *reinterpret_cast<uint2*>(out.fp8.quants.row(row) + col) = quantised.quants;
+  if (col % kScaleRun == 0) out.fp8.scale(row, col / kScaleRun) = quantised.scale;
+}
+
+// Tensor cores read the next two formats as bf16. A word holds two or four pairs, as code_place() lays them out.
+
+/// (128 + the low seven bits) - (128, or 256 if the code is negative): each term is a bf16 with the bits masked in.
+__device__ inline uint32_t unpack_int8(uint32_t word, int pair) {
+  const uint32_t quants = word >> 8 * pair;
+  return fma_pairs(mask_into(quants, 0x00800080, 0x43004300), 0xBF80BF80, mask_into(quants, 0x007F007F, 0x43004300));
+}
+
+/// What unpack_mxfp4() leaves for the sums to be multiplied by.
+inline constexpr float kMxfp4Remainder = minifloat::power_of_two(kMaxMxfp4ScaleByte - 128);
+
+/// Block `block`'s scale times 2^126 / kMxfp4Remainder, as a pair of bf16.
+__device__ inline uint32_t mxfp4_factor(ScaleWord scales, int block) {
+  // Two blocks share the work, and the product that follows picks its half at no cost.
+  const uint32_t exponents = scales + (254 - kMaxMxfp4ScaleByte) * 0x01010101;
+  const auto two = std::bit_cast<__nv_bfloat162_raw>((block % 2 == 0 ? exponents << 7 : exponents >> 1) & 0x7F807F80);
+  return std::bit_cast<uint32_t>(
+      static_cast<__nv_bfloat162_raw>(block < 2 ? __low2bfloat162(two) : __high2bfloat162(two)));
+}
+
+/// A code's sign, exponent and fraction, moved to the bottom of a bf16's fields, are its value times 2^-126, subnormal
+/// codes included. mxfp4_bit_place() leaves three pairs a shift away from there. The fourth has the bits
+/// between them, and one integer product makes its three moves.
+__device__ inline uint32_t unpack_mxfp4(uint32_t word, int pair, uint32_t factor) {
+  const uint32_t moved = pair < 3 ? word << 3 * pair : (word >> 7 & 0x00D800D8) * (1 << 11 | 1 << 5 | 1);
+  return fma_pairs(moved & 0x81C081C0, factor, 0x80008000);
+}
+
+}  // namespace dspark::cuda

@@ -1,0 +1,193 @@
+#include "model/checkpoint/stored_matrix.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/minifloats.h"
+#include "kernels/weight.h"
+#include "model/checkpoint/int4_matrix.h"
+
+namespace dspark {
+namespace {
+
+const uint8_t* bytes_of(const StoredTensor& tensor, int row) {
+  return reinterpret_cast<const uint8_t*>(tensor.bytes.data()) + row * tensor.shape.back();
+}
+
+/// A scale that is only an exponent.
+float e8m0_value(uint8_t byte) {
+  if (byte == 255) return NAN;
+  return byte == 0 ? 0x1p-127F : minifloat::power_of_two(byte - 127);
+}
+
+/// Calls `body` with each part of `columns` that lies in one block of this width, and that block's index.
+template <class Body>
+void for_each_block(Range columns, int width, const Body& body) {
+  for (int block = columns.begin / width; block * width < columns.end; ++block) {
+    body(intersection(columns, {block * width, (block + 1) * width}), block);
+  }
+}
+
+class FloatMatrix final : public StoredMatrix {
+ public:
+  FloatMatrix(Checkpoint& checkpoint, const std::string& name, const std::vector<int64_t>& shape)
+      : values_(take(checkpoint, name, shape)), type_(values_.float_type()) {}
+
+  void decode(int row, Range columns, float* out) const override {
+    const int64_t first = row * values_.shape.back() + columns.begin;
+    convert_to_float(values_.bytes.data() + first * size_of(type_), type_, {out, out + columns.size()});
+  }
+
+ private:
+  const StoredTensor& values_;
+  FloatType type_;
+};
+
+class BlockFp8Matrix final : public StoredMatrix {
+ public:
+  BlockFp8Matrix(Checkpoint& checkpoint, const std::string& name, int64_t outputs, int64_t inputs) {
+    if (checkpoint.quantization().method != QuantMethod::kBlockFp8) refuse_method(checkpoint, name, "F8_E4M3");
+    quants_ = &take(checkpoint, name, {outputs, inputs}, "F8_E4M3");
+    scales_ = &take(checkpoint, name + "_scale_inv", {ceil_div(outputs, kTile), ceil_div(inputs, kTile)});
+    if (scales_->dtype != "F8_E8M0") scale_type_ = scales_->float_type();
+  }
+
+  void decode(int row, Range columns, float* out) const override {
+    const uint8_t* quants = bytes_of(*quants_, row);
+    for_each_block(columns, kTile, [&](Range part, int tile) {
+      const float factor = scale(row / kTile, tile);
+      for (int k = part.begin; k < part.end; ++k) out[k - columns.begin] = kE4m3Values[quants[k]] * factor;
+    });
+  }
+
+  void check_scales() const override {
+    for (int row = 0; row < scales_->shape[0]; ++row) {
+      for (int column = 0; column < scales_->shape[1]; ++column) check_finite(scale(row, column), *scales_);
+    }
+  }
+
+  std::optional<float> fp8_scale(Range rows, Range columns) const override {
+    const auto in_one_tile = [](Range range) { return range.begin / kTile == (range.end - 1) / kTile; };
+    if (!in_one_tile(rows) || !in_one_tile(columns)) return std::nullopt;
+    return scale(rows.begin / kTile, columns.begin / kTile);
+  }
+
+ private:
+  static constexpr int kTile = 128;
+
+  float scale(int row, int column) const {
+    if (!scale_type_) return e8m0_value(bytes_of(*scales_, row)[column]);
+    return float_at(scales_->bytes.data(), *scale_type_, row * scales_->shape[1] + column);
+  }
+
+  const StoredTensor* quants_;
+  const StoredTensor* scales_;
+  std::optional<FloatType> scale_type_;
+};
+
+class Mxfp4Matrix final : public StoredMatrix {
+ public:
+  Mxfp4Matrix(Checkpoint& checkpoint, const std::string& name, int64_t outputs, int64_t inputs) {
+    if (checkpoint.quantization().method != QuantMethod::kMxfp4) refuse_method(checkpoint, name + "_packed", "MXFP4");
+    quants_ = &take(checkpoint, name + "_packed", {outputs, ceil_div(inputs, 2)}, "U8");
+    scales_ = &take(checkpoint, name + "_scale", {outputs, ceil_div(inputs, kMxfp4Block)}, "U8");
+  }
+
+  void decode(int row, Range columns, float* out) const override {
+    const Mxfp4Row stored = mxfp4_row(row);
+    for_each_block(columns, kMxfp4Block, [&](Range part, int block) {
+      const float factor = stored.scales[block] > kMaxMxfp4ScaleByte ? NAN : e8m0_value(stored.scales[block]);
+      for (int k = part.begin; k < part.end; ++k) {
+        out[k - columns.begin] = kE2m1Values[stored.quants[k / 2] >> (k % 2 * 4) & 15] * factor;
+      }
+    });
+  }
+
+  void check_scales() const override {
+    const auto largest = std::to_integer<uint8_t>(std::ranges::max(scales_->bytes));
+    check_finite(e8m0_value(largest), *scales_);
+    if (largest > kMaxMxfp4ScaleByte) {
+      refuse("{}: {} holds a scale of 2^{}, but dspark takes at most 2^{}; the file is probably damaged",
+             scales_->file.string(), scales_->name, largest - 127, kMaxMxfp4ScaleByte - 127);
+    }
+  }
+
+  Mxfp4Row mxfp4_row(int row) const override { return {bytes_of(*quants_, row), bytes_of(*scales_, row)}; }
+
+ private:
+  const StoredTensor* quants_;
+  const StoredTensor* scales_;
+};
+
+/// "X." of "X.weight". Only such tensors are ever quantised.
+std::optional<std::string> module_of(const std::string& name) {
+  if (!name.ends_with(".weight")) return std::nullopt;
+  return name.substr(0, name.rfind('.') + 1);
+}
+
+}  // namespace
+
+const StoredTensor& StoredMatrix::take(Checkpoint& checkpoint, const std::string& name,
+                                       const std::vector<int64_t>& shape, std::string_view dtype) {
+  if (!checkpoint.contains(name)) refuse("{}: {} is missing", checkpoint.folder().string(), name);
+  const StoredTensor& tensor = checkpoint.tensor(name);
+  if (tensor.shape != shape) {
+    refuse("{}: {} has shape [{}], but config.json implies [{}]", tensor.file.string(), name,
+           fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
+  }
+  if (!dtype.empty() && tensor.dtype != dtype) {
+    refuse("{}: {} is stored as {}, but must be {}", tensor.file.string(), name, tensor.dtype, dtype);
+  }
+  return *tensors_.emplace_back(&tensor);
+}
+
+void StoredMatrix::refuse_method(Checkpoint& checkpoint, const std::string& name, std::string_view format) {
+  const QuantMethod stated = checkpoint.quantization().method;
+  refuse("{}: {} is stored as {}, but config.json {}", checkpoint.folder().string(), name, format,
+         stated == QuantMethod::kNone ? "has no quantization_config"
+                                      : fmt::format(R"(has the quant_method "{}")", name_of(stated)));
+}
+
+void StoredMatrix::check_finite(float value, const StoredTensor& tensor) {
+  if (std::isfinite(value)) return;
+  refuse("{}: {} holds a NaN or an infinite value; the file is damaged", tensor.file.string(), tensor.name);
+}
+
+void StoredMatrix::refuse_value(float value, std::string_view format) const {
+  const StoredTensor& values = *tensors_.front();
+  check_scales();
+  check_finite(value, values);
+  refuse("{}: {} holds {}, which is too large for {}; the file is probably damaged", values.file.string(), values.name,
+         value, format);
+}
+
+bool holds_matrix(const Checkpoint& checkpoint, const std::string& name) {
+  if (checkpoint.contains(name)) return true;
+  const std::optional<std::string> module = module_of(name);
+  return module && (checkpoint.contains(name + "_packed") || checkpoint.contains(*module + "qweight"));
+}
+
+std::unique_ptr<StoredMatrix> open_matrix(Checkpoint& checkpoint, const std::string& name,
+                                          const std::vector<int64_t>& shape) {
+  if (const std::optional<std::string> module = module_of(name); module && shape.size() == 2) {
+    if (checkpoint.contains(*module + "qweight")) {
+      return std::make_unique<Int4Matrix>(checkpoint, *module, shape[0], shape[1]);
+    }
+    if (checkpoint.contains(name + "_packed")) {
+      return std::make_unique<Mxfp4Matrix>(checkpoint, name, shape[0], shape[1]);
+    }
+    if (checkpoint.tensor(name).dtype == "F8_E4M3") {
+      return std::make_unique<BlockFp8Matrix>(checkpoint, name, shape[0], shape[1]);
+    }
+    if (checkpoint.contains(name + "_scale_inv")) {
+      refuse("{}: {} has block scales, but is stored as {}, not F8_E4M3", checkpoint.folder().string(), name,
+             checkpoint.tensor(name).dtype);
+    }
+  }
+  return std::make_unique<FloatMatrix>(checkpoint, name, shape);
+}
+
+}  // namespace dspark

@@ -1,0 +1,49 @@
+#include "model/drafter/activations.h"
+
+namespace dspark {
+
+ContextActivations ContextActivations::allocate(Arena& arena, const DrafterConfig& config, const ShardShape& shape,
+                                                int rows) {
+  const auto of_width = [&](int cols) { return arena.matrix<Bf16>(rows, cols); };
+  const int tap_row = config.taps() * shape.tap_width;
+  return {.taps = of_width(tap_row),
+          .normed_taps = of_width(config.norm_taps ? tap_row : 0),
+          .partial = of_width(shape.hidden),
+          .normed = arena.gemm_input(rows, shape.hidden, shape.format),
+          .latents = of_width(config.layers * shape.cache_row())};
+}
+
+ContextActivations ContextActivations::first_rows(int rows) const {
+  ContextActivations a = *this;
+  a.taps.rows = a.normed_taps.rows = a.partial.rows = a.latents.rows = rows;
+  a.normed = normed.resized(rows);
+  return a;
+}
+
+Activations Activations::allocate(Arena& arena, const ShardShape& shape, int rows, Extras extras) {
+  const auto of_width = [&](int cols) { return arena.matrix<Bf16>(rows, cols); };
+  const int vocabulary = padded(shape.vocabulary);
+  const bool fp8 = shape.format == WeightFormat::kFp8;
+  return {.residual = of_width(shape.hidden),
+          // The confidence head reads it too.
+          .normed = {of_width(shape.hidden), fp8 ? arena.fp8_rows(rows, shape.hidden) : Fp8Rows{}},
+          .partial = of_width(shape.hidden),
+          .mla = MlaActivations::allocate(arena, shape.mla, rows,
+                                          {shape.format, shape.value_padding, extras.batch_invariant}),
+          .mlp = MlpActivations::allocate(arena, rows, padded(shape.mlp), shape.format),
+          .base_logits = of_width(vocabulary),
+          .logits = arena.matrix<float>(rows, extras.logits ? vocabulary : 0),
+          .estimates = arena.matrix<float>(kMaxCertifiedRequests, extras.certified_argmax ? vocabulary : 0),
+          .rescored = arena.array<uint64_t>(extras.certified_argmax ? 1 : 0)};
+}
+
+Activations Activations::first_rows(int rows) const {
+  Activations a = *this;
+  a.residual.rows = a.partial.rows = a.base_logits.rows = a.logits.rows = rows;
+  a.normed = normed.resized(rows);
+  a.mla = mla.first_rows(rows);
+  a.mlp = mlp.first_rows(rows);
+  return a;
+}
+
+}  // namespace dspark

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "model/drafter/drafter_shape.h"
+#include "model/layers/mla.h"
+#include "model/layers/mlp.h"
+
+namespace dspark {
+
+/// Larger batches share a dense LM head among so many rows that certifying gains nothing.
+inline constexpr int kMaxCertifiedRequests = 8;
+
+/// The context's intermediate values: a row for each position taken in.
+struct ContextActivations {
+  static ContextActivations allocate(Arena& arena, const DrafterConfig& config, const ShardShape& shape, int rows);
+  ContextActivations first_rows(int rows) const;
+
+  Matrix<Bf16> taps;
+  Matrix<Bf16> normed_taps;  // only with fc_norm
+  Matrix<Bf16> partial;
+  Activation<Bf16> normed;
+  Matrix<Bf16> latents;  // every layer's
+};
+
+/// The blocks' intermediate values: a row for each token of each block. All layers use the same buffers.
+struct Activations {
+  /// What only some ways of running need room for.
+  struct Extras {
+    bool logits = false;
+    bool batch_invariant = false;
+    bool certified_argmax = false;
+  };
+
+  static Activations allocate(Arena& arena, const ShardShape& shape, int rows, Extras extras);
+  Activations first_rows(int rows) const;
+
+  Matrix<Bf16> residual;
+  Activation<Bf16> normed;
+  Matrix<Bf16> partial;
+
+  MlaActivations mla;
+  MlpActivations mlp;
+
+  Matrix<Bf16> base_logits;
+  Matrix<float> logits;  // only if kept
+
+  // Only for the certified argmax.
+  Matrix<float> estimates;       // one step's
+  uint64_t* rescored = nullptr;  // since the start
+};
+
+}  // namespace dspark

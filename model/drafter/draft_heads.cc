@@ -1,0 +1,69 @@
+#include "model/drafter/draft_heads.h"
+
+#include "kernels/phase.h"
+
+namespace dspark {
+
+DraftHeads::DraftHeads(const Parts& parts)
+    : vocabulary_(parts.shape.vocabulary),
+      whole_vocabulary_(parts.shape.ranks == 1),
+      logit_scale_(parts.config.logit_scale),
+      lm_head_(parts.weights.linear("lm_head")),
+      markov_embedding_(parts.weights.matrix("markov_w1")),
+      markov_projection_(parts.weights.linear("markov_w2")),
+      confidence_embedding_(parts.config.confidence_reads_markov ? markov_embedding_ : Matrix<const Bf16>{}),
+      confidence_weight_(parts.weights.matrix("confidence_weight").data),
+      confidence_bias_(parts.weights.matrix("confidence_bias").data),
+      coarse_lm_head_(parts.weights.linear("coarse_lm_head")),
+      coarse_projection_(parts.weights.linear("coarse_markov_w2")) {
+  if (coarse_lm_head_.data == nullptr) return;
+  estimated_lm_head_ = {parts.weights.matrix("lm_head"), parts.weights.error_norms("coarse_lm_head")};
+  if (coarse_projection_.data == nullptr) return;
+  estimated_projection_ = {parts.weights.matrix("markov_w2"), parts.weights.error_norms("coarse_markov_w2")};
+}
+
+void DraftHeads::forward(const Pass& pass, const Activations& a) const {
+  const Phase phase("heads");
+  const Batch& batch = pass.batch;
+  const int requests = batch.blocks.sequences.count;
+  const int block_rows = batch.blocks.rows_each();
+  const int drafts = batch.chain.rows - 1;
+
+  const bool certifies = coarse_lm_head_.data != nullptr && requests <= kMaxCertifiedRequests;
+  pass.ops.run(Linear{a.normed, certifies ? coarse_lm_head_ : lm_head_, a.base_logits});
+  const int steps_at_once = whole_vocabulary_ && !certifies ? drafts : 1;
+  for (int step = 0; step < drafts; step += steps_at_once) {
+    const int row = block_rows - drafts + step;
+    const MarkovChain chain{.first_step = step,
+                            .steps = steps_at_once,
+                            .vocabulary = vocabulary_,
+                            .base = a.base_logits.every(block_rows, row),
+                            .embedding = markov_embedding_,
+                            .projection = markov_projection_,
+                            .scale = logit_scale_,
+                            .samplers = batch.samplers,
+                            .previous = batch.chain.row(step),
+                            .best = batch.chain.row(step + 1),
+                            .logits = a.logits.every(block_rows, row)};
+    certifies ? certify(pass, a, chain, a.normed.every(block_rows, row)) : pass.ops.run(chain);
+    pass.group.argmax({batch.chain.row(step + steps_at_once), static_cast<size_t>(requests)});
+  }
+  pass.ops.run(EmitDrafts{.chain = batch.chain,
+                          .hidden = a.normed,
+                          .embedding = confidence_embedding_,
+                          .weight = confidence_weight_,
+                          .bias = confidence_bias_,
+                          .out = batch.results});
+}
+
+void DraftHeads::certify(const Pass& pass, const Activations& a, const MarkovChain& step,
+                         Matrix<const Bf16> hidden) const {
+  MarkovChain estimate = step;
+  estimate.projection = coarse_projection_;
+  estimate.best = pass.batch.favourites.row(step.first_step);
+  estimate.logits = a.estimates.first_rows(hidden.rows);
+  pass.ops.run(estimate);
+  pass.ops.run(Rescore{estimate, hidden, estimated_lm_head_, estimated_projection_, step.best, a.rescored});
+}
+
+}  // namespace dspark

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "kernels/ops/rescore.h"
+#include "model/drafter/activations.h"
+#include "model/drafter/pass.h"
+
+namespace dspark {
+
+/// The LM head, the Markov chain and the confidence head. Each rank scores its share of the vocabulary, and ranks
+/// exchange only their best candidate for each position.
+class DraftHeads {
+ public:
+  explicit DraftHeads(const Parts& parts);
+
+  /// From the final hidden states in `a.normed` to the batch's results.
+  void forward(const Pass& pass, const Activations& a) const;
+
+ private:
+  /// Takes one step with estimates from the coarse copies, then settles it.
+  void certify(const Pass& pass, const Activations& a, const MarkovChain& step, Matrix<const Bf16> hidden) const;
+
+  Range vocabulary_;
+  bool whole_vocabulary_;
+  float logit_scale_;
+  Weight lm_head_;
+  Matrix<const Bf16> markov_embedding_;
+  Weight markov_projection_;
+  Matrix<const Bf16> confidence_embedding_;
+  const Bf16* confidence_weight_;
+  const Bf16* confidence_bias_;
+
+  // Only for the certified argmax.
+  Weight coarse_lm_head_;
+  Weight coarse_projection_;
+  Estimated estimated_lm_head_;
+  Estimated estimated_projection_;
+};
+
+}  // namespace dspark

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "model/drafter/activations.h"
+#include "model/drafter/pass.h"
+
+namespace dspark {
+
+class DraftLayer {
+ public:
+  /// `next_norm` is the following layer's input norm, or the final one.
+  DraftLayer(const Parts& parts, int layer, const Norm& next_norm);
+
+  /// Takes `a.residual` and its normed form `a.normed` one layer further.
+  void forward(const Pass& pass, const Activations& a) const;
+
+ private:
+  Mla attention_;
+  Norm mlp_norm_;
+  Mlp mlp_;
+  Norm next_norm_;
+};
+
+}  // namespace dspark

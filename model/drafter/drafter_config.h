@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "base/float_types.h"
+#include "model/checkpoint/rope_config.h"
+#include "model/layers/mla_shape.h"
+
+namespace dspark {
+
+/// A `k3_dspark` checkpoint's config.json, checked and with its defaults filled in.
+struct DrafterConfig {
+  int hidden = 0;
+  int mlp = 0;
+  int layers = 0;
+  int vocabulary = 0;
+  int max_positions = 0;
+  float norm_epsilon = 0;
+  MlaShape mla;
+  RopeConfig rope;
+
+  /// The target's 0-based layers whose outputs are tapped, in ascending order.
+  std::vector<int> tap_layers;
+  /// The layers of the target that it was trained for, if it says.
+  std::optional<int> target_depth;
+  int tap_width = 0;
+  std::optional<TapKind> tap_kind;
+  /// Whether each tap is normed before the context projection (`fc_norm`).
+  bool norm_taps = false;
+
+  int mask_token = 0;
+  /// The draft count it was trained with, if it says.
+  std::optional<int> block_size;
+  /// Whether the anchor's row yields the first draft. If not, a block has one more row than drafts.
+  bool sample_from_anchor = true;
+  bool causal = false;
+
+  float logit_scale = 1;
+  /// 0: no Markov head.
+  int markov_rank = 0;
+  bool confidence_head = false;
+  bool confidence_reads_markov = false;
+
+  int taps() const { return static_cast<int>(tap_layers.size()); }
+
+  friend bool operator==(const DrafterConfig&, const DrafterConfig&) = default;
+};
+
+/// Reads `folder`/config.json. Refuses other architectures, and any setting that changes the maths in a way that
+/// this runtime does not implement.
+DrafterConfig read_drafter_config(const std::filesystem::path& folder);
+
+}  // namespace dspark

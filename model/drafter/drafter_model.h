@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "model/drafter/context_encoder.h"
+#include "model/drafter/draft_heads.h"
+#include "model/drafter/draft_layer.h"
+
+namespace dspark {
+
+/// One rank's shard of the DSpark drafter. It only enqueues operations, so a pass can be captured in a graph and
+/// replayed.
+class DrafterModel {
+ public:
+  /// The parts' weights and rotation must outlive it.
+  explicit DrafterModel(const Parts& parts);
+
+  /// Writes the cache rows of the batch's context rows.
+  void encode_context(const Pass& pass, const ContextActivations& a) const { context_.forward(pass, a); }
+
+  /// Runs the batch's blocks and draws their drafts.
+  void draft(const Pass& pass, const Activations& a) const;
+
+ private:
+  ContextEncoder context_;
+  Matrix<const Bf16> embedding_;
+  Range vocabulary_;
+  Norm first_norm_;
+  std::vector<DraftLayer> layers_;
+  DraftHeads heads_;
+};
+
+/// Puts the config's frequencies into `arena`, on `device`.
+Rope upload_rope(const RopeConfig& rope, Arena& arena, Device& device);
+
+}  // namespace dspark

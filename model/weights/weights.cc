@@ -1,0 +1,174 @@
+#include "model/weights/weights.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/parallel.h"
+#include "base/progress.h"
+#include "kernels/ops/fill_quants.h"
+#include "kernels/ops/linear.h"
+#include "kernels/phase.h"
+#include "model/weights/quantisers.h"
+#include "model/weights/uploader.h"
+#include "model/weights/weight_reader.h"
+
+namespace dspark {
+namespace {
+
+/// What quantising FillNoise would give, near enough: 16 evenly spaced values, under the one scale that fits them.
+void fill_quantised(Device& device, const Weight& weight, uint64_t seed, float deviation) {
+  const bool fp8 = weight.format == WeightFormat::kFp8;
+  const float bound = std::sqrt(3.0F) * deviation;
+  const auto exponent = static_cast<int>(std::ceil(std::log2(bound / E2m1::kMax)));
+  const float scale = fp8 ? bound / E4m3::kMax : minifloat::power_of_two(exponent);
+
+  const int bits = bits_per_value(weight.format);
+  // Codes are shuffled within 16 bytes.
+  const int words = round_up(weight.inputs * bits / 8, 16) / 4;
+  FillQuants quants{.out = {static_cast<uint32_t*>(const_cast<void*>(weight.data)), weight.groups * weight.outputs,
+                            words, weight.row_bytes() / 4},
+                    .seed = seed,
+                    .bits = bits};
+  for (int i = 0; i < FillQuants::kPaletteSize; ++i) {
+    const float value = (static_cast<float>(2 * i + 1) / FillQuants::kPaletteSize - 1) * bound / scale;
+    quants.palette[i] = fp8 ? to_e4m3(value).bits : to_e2m1(value).bits;
+  }
+  device.fill_quants(quants);
+
+  const auto each = static_cast<int>(weight.scale_words() / weight.groups);
+  FillQuants scales{.out = {const_cast<ScaleWord*>(weight.scales), weight.groups, each}, .bits = 32};
+  scales.palette.fill(fp8 ? std::bit_cast<ScaleWord>(scale) : (exponent + 127) * 0x01010101U);
+  device.fill_quants(scales);
+}
+
+std::vector<float> read_floats(const WeightSpec& entry, const WeightFiles& files) {
+  std::vector<float> values;
+  for (const Slice& slice : entry.slices) {
+    const StoredMatrix& source = files[slice.tensor];
+    const Range rows = slice.held_rows().runs.front();
+    const Range cols = slice.held_cols().runs.front();
+    for (int row = rows.begin; row < rows.end; ++row) {
+      for (int col = cols.begin; col < cols.end; ++col) {
+        const auto [line, index] = slice.transposed ? std::pair(col, row) : std::pair(row, col);
+        source.decode(line, {index, index + 1}, &values.emplace_back());
+        if (!std::isfinite(values.back())) source.refuse_value(values.back(), "fp32");
+      }
+      values.resize(values.size() + entry.cols() - cols.size());
+    }
+  }
+  return values;
+}
+
+}  // namespace
+
+Weights::Weights(WeightTable table, Device& device) : table_(std::move(table)), device_(device), arena_(device) {
+  for (const WeightSpec& entry : table_) {
+    Held& held = held_.emplace_back(Held{entry.layout()});
+    if (entry.fp32) {
+      held.floats = arena_.matrix<float>(entry.rows(), entry.cols());
+    } else if (held.weight.is_quantised()) {
+      held.weight.data = arena_.matrix<uint8_t>(entry.rows(), held.weight.row_bytes()).data;
+      held.weight.scales = arena_.array<ScaleWord>(held.weight.scale_words());
+    } else {
+      // Nothing writes to borrowed rows.
+      held.matrix = entry.borrowed != nullptr
+                        ? Matrix<Bf16>{const_cast<Bf16*>(entry.borrowed), entry.rows(), entry.cols()}
+                        : arena_.matrix<Bf16>(entry.rows(), entry.cols());
+      held.weight.data = held.matrix.data;
+    }
+    if (entry.copy_of != nullptr) held.error_norms = arena_.array<float>(entry.rows());
+  }
+  held_.emplace_back();
+}
+
+void Weights::load(const WeightFiles& files, int threads) {
+  const Phase phase("load weights");
+  Progress progress("loading weights", arena_.bytes());
+  Uploader uploader(device_, table_);
+  for (size_t i = 0; i < table_.size(); ++i) {
+    if (table_[i].fp32) upload_floats(i, read_floats(table_[i], files));
+    if (table_[i].fp32 || table_[i].copy_of != nullptr || table_[i].borrowed != nullptr) continue;
+    const WeightReader reader(table_[i], [&](const Slice& slice) -> auto& { return files[slice.tensor]; });
+    uploader.fill(held_[i].weight, [&](const UploadChunk& chunk) {
+      reader.read(chunk, threads);
+      progress.advance(chunk.layout.bytes());
+    });
+  }
+  make_copies(uploader, threads);
+  compose();
+  device_.wait();
+}
+
+void Weights::randomise(int threads) {
+  Uploader uploader(device_, table_);
+  for (size_t i = 0; i < table_.size(); ++i) {
+    const WeightSpec& entry = table_[i];
+    if (entry.borrowed != nullptr) continue;
+    const float deviation = 1 / std::sqrt(static_cast<float>(entry.cols()));
+    if (entry.fp32) {
+      upload_floats(i, std::vector<float>(static_cast<size_t>(entry.rows()) * entry.cols(), 0.5F));
+    } else if (entry.format == WeightFormat::kBf16) {
+      const float mean = entry.slices.front().rows.extent == 0 ? 1 : 0;  // of a norm weight
+      device_.fill({.out = held_[i].matrix, .seed = random_bits(0, i), .mean = mean, .deviation = deviation});
+    } else if (entry.copy_of == nullptr) {
+      fill_quantised(device_, held_[i].weight, random_bits(0, i), deviation);
+    }
+  }
+  make_copies(uploader, threads);
+  compose();
+  device_.wait();
+}
+
+void Weights::make_copies(Uploader& uploader, int threads) {
+  for (size_t i = 0; i < table_.size(); ++i) {
+    if (table_[i].copy_of == nullptr) continue;
+    const Matrix<const Bf16> original = matrix(table_[i].copy_of, table_[i].layer);
+    Arena host(device_, Memory::kHost);
+    const Matrix<Bf16> values = host.matrix<Bf16>(Uploader::chunk_rows(held_[i].weight), original.cols);
+    const Matrix<float> norms = host.matrix<float>(1, original.rows);
+    uploader.fill(held_[i].weight, [&](const UploadChunk& chunk) {
+      device_.copy(values.first_rows(chunk.rows.size()), original.row_range(chunk.rows));
+      device_.wait();
+      parallel_for(threads, chunk.rows.size(), [&](int64_t index) {
+        const int row = chunk.rows.begin + static_cast<int>(index);
+        norms.data[row] =
+            encode_int8({values.row(index), values.row(index + 1)}, reinterpret_cast<int8_t*>(chunk.quants_at(row, 0)),
+                        &chunk.scale_at(row, 0), chunk.layout.group_rows);
+      });
+    });
+    device_.copy(Matrix<float>{held_[i].error_norms, 1, original.rows}, norms);
+    device_.wait();
+  }
+}
+
+void Weights::compose() {
+  for (size_t i = 0; i < table_.size(); ++i) {
+    const auto& [rows, left, right] = table_[i].composed;
+    if (rows == 0) continue;
+    const Matrix<Bf16> whole = held_[i].matrix;
+    device_.run(Linear{matrix(left, table_[i].layer), linear(right, table_[i].layer),
+                       whole.row_range({whole.rows - rows, whole.rows})});
+  }
+}
+
+void Weights::upload_floats(size_t index, const std::vector<float>& values) {
+  const Matrix<float> floats = held_[index].floats;
+  device_.copy(floats, {values.data(), floats.rows, floats.cols});
+  device_.wait();
+}
+
+const Weights::Held& Weights::find(std::string_view name, int layer) const {
+  const auto matches = [&](const WeightSpec& entry) { return entry.name == name && entry.layer == layer; };
+  return held_[std::ranges::find_if(table_, matches) - table_.begin()];
+}
+
+Matrix<const Bf16> Weights::matrix(std::string_view name, int layer) const { return find(name, layer).matrix; }
+
+Matrix<const float> Weights::floats(std::string_view name, int layer) const { return find(name, layer).floats; }
+
+Weight Weights::linear(std::string_view name, int layer) const { return find(name, layer).weight; }
+
+const float* Weights::error_norms(std::string_view name) const { return find(name, kNoLayer).error_norms; }
+
+}  // namespace dspark

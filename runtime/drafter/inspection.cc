@@ -1,0 +1,64 @@
+#include "runtime/drafter/inspection.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/parallel.h"
+#include "runtime/engine/download.h"
+
+namespace dspark {
+namespace {
+
+/// Joins the ranks' [rows, share] logits into [rows, vocabulary].
+std::vector<float> gather_logits(std::vector<float> mine, int rows, Range share, int vocabulary, Communicator& world) {
+  if (share.size() == vocabulary && world.size() == 1) return mine;
+  const std::vector<Range> shares = world.gather_value(share);
+  std::vector<float> all(static_cast<size_t>(rows) * vocabulary);
+  std::vector<std::span<std::byte>> from(world.size());
+  for (size_t row = 0; row < static_cast<size_t>(rows); ++row) {
+    for (int r = 0; r < world.size(); ++r) {
+      from[r] = std::as_writable_bytes(std::span(all).subspan(row * vocabulary + shares[r].begin, shares[r].size()));
+    }
+    const auto sent = std::as_bytes(std::span(mine).subspan(row * share.size(), share.size()));
+    world.exchange(std::vector(world.size(), sent), from, Patience::kTimeout);
+  }
+  return all;
+}
+
+void softmax(std::span<float> logits, float temperature) {
+  const float highest = std::ranges::max(logits);
+  double total = 0;
+  for (float& value : logits) {
+    value = std::exp((value - highest) / temperature);
+    total += value;
+  }
+  const auto scale = static_cast<float>(1 / total);
+  for (float& value : logits) value *= scale;
+}
+
+}  // namespace
+
+void inspect(const ShardSpec& spec, Rank& rank, const Activations& activations, int request, float temperature,
+             Draft& draft) {
+  const int end = (request + 1) * spec.block_rows();
+  const Range rows{end - spec.draft_tokens(), end};
+  const Range share = spec.shape.vocabulary;
+  const size_t vocabulary = spec.config.vocabulary;
+
+  std::vector<float> logits =
+      gather_logits(download(rank.device(), activations.logits.row_range(rows).columns({0, share.size()})), rows.size(),
+                    share, spec.config.vocabulary, rank.world());
+  if (spec.options.inspect) {
+    draft.logits = logits;
+    const auto hidden = download(rank.device(), activations.normed.row_range(rows).columns({0, spec.config.hidden}));
+    draft.hidden.resize(hidden.size());
+    std::ranges::transform(hidden, draft.hidden.begin(), [](Bf16 value) { return to_float(value); });
+  }
+  if (spec.options.probabilities && temperature != 0) {
+    parallel_for(rank.threads(), rows.size(),
+                 [&](int64_t row) { softmax(std::span(logits).subspan(row * vocabulary, vocabulary), temperature); });
+    draft.probabilities = std::move(logits);
+  }
+}
+
+}  // namespace dspark

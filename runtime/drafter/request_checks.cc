@@ -1,0 +1,49 @@
+#include "runtime/drafter/request_checks.h"
+
+#include <cmath>
+
+#include "base/error.h"
+
+namespace dspark {
+namespace {
+
+void check_view(const Taps& view, const char* what) {
+  if ((view.data == nullptr && view.rows > 0) || view.stride() < int64_t{view.taps} * view.width) {
+    refuse("{} have no data, or a row stride of {} that is less than a row", what, view.stride());
+  }
+  if (view.stream && !view.on_device) refuse("{} have a stream, but are not on the device", what);
+}
+
+}  // namespace
+
+void check_request_options(const RequestOptions& options) {
+  if (!std::isfinite(options.temperature) || options.temperature < 0) {
+    refuse("the temperature is {}, but must be 0 or more", options.temperature);
+  }
+}
+
+void check_taps(const Taps& taps, int length, const DrafterInfo& info) {
+  if (taps.rows < 0 || taps.taps != std::ssize(info.tap_layers) || taps.width != info.tap_width) {
+    refuse("taps have shape [{}, {}, {}], but the drafter takes [rows, {}, {}]", taps.rows, taps.taps, taps.width,
+           info.tap_layers.size(), info.tap_width);
+  }
+  check_view(taps, "taps");
+  if (taps.rows >= info.max_positions - length) {
+    refuse("a context of {} positions leaves no room for an anchor within max_position_embeddings, {}",
+           int64_t{length} + taps.rows, info.max_positions);
+  }
+}
+
+void check_block(int32_t anchor, const Embeddings& embeddings, const DrafterInfo& info) {
+  if (anchor < 0 || anchor >= info.vocabulary) {
+    refuse("the anchor {} is outside the vocabulary of {} tokens", anchor, info.vocabulary);
+  }
+  if (embeddings.rows == 0) return;
+  if (embeddings.rows != info.block_rows || embeddings.taps != 1 || embeddings.width != info.hidden) {
+    refuse("embeddings have shape [{}, {}, {}], but a block is [{}, 1, {}]", embeddings.rows, embeddings.taps,
+           embeddings.width, info.block_rows, info.hidden);
+  }
+  check_view(embeddings, "embeddings");
+}
+
+}  // namespace dspark

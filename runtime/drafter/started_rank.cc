@@ -1,0 +1,70 @@
+#include "runtime/drafter/started_rank.h"
+
+#include <spdlog/spdlog.h>
+
+#include <optional>
+
+#include "base/units.h"
+#include "runtime/drafter/borrowing.h"
+
+namespace dspark {
+namespace {
+
+/// A start up to the engine.
+StartedRank prepare_rank(const DrafterOptions& options, Communicator& world, std::optional<WeightFiles>& opened) {
+  StartedRank started;
+  world.agree([&] {
+    started.spec =
+        std::make_unique<ShardSpec>(options, read_drafter_config(options.path), Shard{world.rank(), world.size()});
+    if (!options.random_weights) opened.emplace(started.spec->weights, options.path, options.target);
+  });
+  const ShardSpec& spec = *started.spec;
+  check_same_checkpoint(options.path, opened ? &*opened : nullptr, world);
+
+  started.rank = open_rank(options, spec.reduction_limits(), world);
+  Rank& rank = *started.rank;
+  for (const std::string& warning : spec.warnings()) rank.warn(warning);
+  world.agree([&] {
+    if (rank.platform().device == DeviceKind::kCuda) spec.check_gpu_limits();
+    check_borrowed_memory(options, rank.device());
+  });
+  started.cache_pages = agree_on_pages(options, spec.memory(0), spec.cache_bytes_per_token(), rank);
+  return started;
+}
+
+}  // namespace
+
+StartedRank start_rank(const DrafterOptions& options, Communicator& world) {
+  std::optional<WeightFiles> opened;
+  StartedRank started = prepare_rank(options, world, opened);
+  const ShardSpec& spec = *started.spec;
+  const WeightFiles* files = opened ? &*opened : nullptr;
+
+  const Stopwatch loading;
+  world.agree([&] { started.engine = std::make_unique<Engine>(spec, *started.rank, files, started.cache_pages); });
+  world.agree([&] { started.engine->capture_rounds(); });
+  spdlog::info("ready in {:.1f} s, with {} of {} per rank and a cache of {} tokens", loading.elapsed().count(),
+               format_bytes(spec.memory(0).weights), files ? "weights" : "random weights",
+               int64_t{started.cache_pages} * kPageSize);
+  return started;
+}
+
+void check_start(const DrafterOptions& options, Communicator& world) {
+  std::optional<WeightFiles> opened;
+  prepare_rank(options, world, opened);
+}
+
+void reload(StartedRank& started, const std::filesystem::path& folder) {
+  const ShardSpec& spec = *started.spec;
+  Rank& rank = *started.rank;
+  std::optional<WeightFiles> files;
+  rank.world().agree([&] {
+    if (read_drafter_config(folder) != spec.config) refuse_other_model(folder);
+    files.emplace(spec.weights, folder, spec.options.target);
+  });
+  check_same_checkpoint(folder, &*files, rank.world());
+  rank.device().activate();
+  rank.world().agree([&] { started.engine->reload(*files); });
+}
+
+}  // namespace dspark

@@ -1,0 +1,94 @@
+#include "runtime/target/target_shard_spec.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "kernels/ops/mix_residuals.h"
+#include "model/target/target_weights.h"
+#include "runtime/engine/model_limits.h"
+
+namespace dspark {
+namespace {
+
+TargetConfig first_layers(TargetConfig config, std::optional<int> count) {
+  config.layers.resize(count.value_or(config.depth()));
+  return config;
+}
+
+Shard checked(Shard place, const TargetConfig& config, const DrafterOptions& options) {
+  const Shard shard = share_of(place, options.one_rank_of);
+  const std::filesystem::path& folder = options.target;
+  check_enough(config.mla.heads, "attention heads", shard, folder);
+  check_enough(config.kda.heads, "KDA heads", shard, folder);
+  if (config.moe.experts > 0) check_enough(config.moe.experts, "experts", shard, folder);
+  return shard;
+}
+
+}  // namespace
+
+TargetShardSpec::TargetShardSpec(TargetSetup target_setup, TargetConfig target_config, Shard shard)
+    : setup(std::move(target_setup)),
+      config(first_layers(std::move(target_config), setup.layers)),
+      shape(config, checked(shard, config, setup.runtime), setup.options),
+      weights(target_weights(config, shape)) {}
+
+// Attention takes no more sequences than a batch can have.
+int TargetShardSpec::prompt_blocks() const {
+  return std::min(ceil_div(setup.runtime.prefill_rows, kPromptBlockRows), kMaxBatch);
+}
+
+ReductionLimits TargetShardSpec::reduction_limits() const {
+  return {.rows = rows(), .width = std::max(shape.hidden, padded(config.moe.latent))};
+}
+
+Cache TargetShardSpec::cache(int slots) const {
+  return {nullptr, config.mla_layers(config.depth()), slots, shape.mla.latent_rank, shape.mla.rope_dim};
+}
+
+DeltaMemory TargetShardSpec::allocate_memory(Arena& arena) const {
+  DeltaMemory memory{.layers = config.kda_layers(config.depth()),
+                     .heads = shape.kda.heads.size(),
+                     .width = config.kda.width,
+                     .slots = setup.runtime.max_batch,
+                     .records = setup.drafts > 0 ? verified_rows() : 0};
+  const int64_t slots = int64_t{memory.layers} * memory.slots;
+  const int64_t records = int64_t{memory.layers} * memory.records;
+  memory.states = arena.array<float>(slots * memory.heads * memory.width * memory.width);
+  memory.histories = arena.array<Bf16>(slots * kHistory * memory.channels());
+  memory.steps = arena.array<float>(records * memory.channels());
+  memory.inputs = arena.array<Bf16>(records * memory.channels());
+  return memory;
+}
+
+TargetBuffers TargetShardSpec::allocate(Arena& arena, int cache_pages) const {
+  TargetBuffers buffers{cache(cache_pages * kPageSize), allocate_memory(arena),
+                        TargetActivations::allocate(arena, config, shape, rows(), setup.runtime.batch_invariant),
+                        VerifierActivations::allocate(arena, config, shape, setup.decoding, verified_rows())};
+  buffers.cache.data = arena.array<std::byte>(buffers.cache.bytes());
+  return buffers;
+}
+
+MemoryUse TargetShardSpec::memory(int64_t cache_tokens) const {
+  Arena states;
+  Arena all;
+  allocate_memory(states);
+  allocate(all, 0);
+  return {.weights = bytes_of(weights),
+          .cache = cache_tokens * cache_bytes_per_token() + states.bytes(),
+          .workspace = all.bytes() - states.bytes()};
+}
+
+void TargetShardSpec::check_gpu_limits() const {
+  const std::filesystem::path& folder = setup.runtime.target;
+  check_gpu_limits_of(shape.mla, shape.hidden, folder);
+  check_gpu_limit("linear_attn_config.head_dim", config.kda.width, kMaxGpuDeltaWidth, folder);
+  check_gpu_limit("linear_attn_config.num_heads", config.kda.heads, kMaxGpuDeltaHeads, folder);
+  if (config.residual_block > 0) {
+    check_gpu_limit("num_hidden_layers / attn_res_block_size", ceil_div(config.depth(), config.residual_block),
+                    kMaxGpuResidualBlocks, folder);
+  }
+  check_gpu_limit("routed_expert_hidden_size", config.moe.latent, kMaxNormWidth, folder);
+}
+
+}  // namespace dspark

@@ -1,0 +1,139 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "commands/generate/generation.h"
+#include "tests/commands/generate/scripted_drafter.h"
+#include "tests/support/devices.h"
+#include "tests/support/goodness_of_fit.h"
+#include "tests/support/thread_ranks.h"
+#include "tests/support/tiny_target.h"
+
+namespace dspark::test {
+namespace {
+
+constexpr int kVocabulary = 4;
+constexpr int kNewTokens = 4;
+constexpr int kOutcomes = 256;
+constexpr int kSamples = 3000;
+constexpr float kTemperature = 1.5F;
+constexpr float kTopP = 0.8F;
+
+enum class Drafts : uint8_t {
+  kNone,
+  kSampled,
+  kGreedy,
+  /// Sampled, and cut short by a confidence that depends on the token before.
+  kCutShort,
+  /// Sampled, but said to have been all but impossible: the rule then accepts whatever the target allows.
+  kNeverRejected,
+};
+
+/// From one row of logits, in float64.
+std::vector<double> next_token_chances(const std::vector<float>& logits) {
+  std::vector<double> weights(logits.begin(), logits.end());
+  for (double& weight : weights) weight = std::exp(weight / double{kTemperature});
+  const auto above = [&](double least) {
+    return std::accumulate(weights.begin(), weights.end(), 0.0,
+                           [&](double sum, double w) { return sum + (w > least ? w : 0); });
+  };
+  std::vector<double> chances = weights;
+  for (double& chance : chances) chance = above(chance) < kTopP * above(0) ? chance : 0;
+  const double total = std::reduce(chances.begin(), chances.end());
+  for (double& chance : chances) chance /= total;
+  return chances;
+}
+
+/// Of each continuation of token 1, read as a number in base 4. It takes only the logits of whole prompts.
+std::vector<double> exact_chances(Target& target) {
+  std::vector<double> chances{1};
+  for (int length = 0; length < kNewTokens; ++length) {
+    std::vector<double> longer;
+    for (int prefix = 0; prefix < std::ssize(chances); ++prefix) {
+      std::vector<int32_t> tokens{1};
+      for (int digit = length - 1; digit >= 0; --digit) tokens.push_back(prefix >> (2 * digit) & 3);
+      const int request = target.open(kNewTokens, 0).value();
+      for (const double chance : next_token_chances(target.prefill({{{request, tokens}}}).front().logits)) {
+        longer.push_back(chances[prefix] * chance);
+      }
+      target.close(request);
+    }
+    chances = longer;
+  }
+  return chances;
+}
+
+Draft draw_draft(Drafts kind, int32_t previous, std::mt19937& generator) {
+  Draft draft;
+  for (int k = 0; k < 2; ++k) {
+    std::vector<float> chances(kVocabulary, 0.15F);
+    chances[(previous + 1) % kVocabulary] = 0.55F;
+    if (kind == Drafts::kCutShort) draft.confidence.push_back(previous == 2 ? 0.1F : 0.9F);
+    previous = kind == Drafts::kGreedy ? (previous + 1) % kVocabulary
+                                       : std::discrete_distribution<int32_t>(chances.begin(), chances.end())(generator);
+    draft.tokens.push_back(previous);
+    if (kind == Drafts::kNeverRejected) chances[previous] = 1e-9F;
+    if (kind != Drafts::kGreedy) draft.probabilities.insert(draft.probabilities.end(), chances.begin(), chances.end());
+  }
+  return draft;
+}
+
+double misfit_of(const SavedTarget& saved, DeviceKind device, Communicator& world, Verification method, Drafts kind) {
+  TargetSetup setup = saved.setup(device);
+  setup.decoding = {kTemperature, kTopP, method, true};
+  setup.drafts = 2;
+  // The same logits by either route, so that no token falls out of the nucleus by a rounding.
+  setup.runtime.batch_invariant = true;
+  setup.runtime.max_batch = 16;
+  setup.runtime.prefill_rows = 256;
+  Target target(setup, world);
+
+  std::vector<dspark::Prompt> prompts(kSamples);
+  for (int i = 0; i < kSamples; ++i) prompts[i] = {std::to_string(i), {1}};
+  std::mt19937 generator(1);
+  ScriptedDrafter drafter([&](const auto& round) { return draw_draft(kind, round.anchor, generator); });
+  GenerateOptions options{.max_new_tokens = kNewTokens, .stop_tokens = std::vector<int>{}};
+  if (kind == Drafts::kCutShort) options.confidence_threshold = 0.5F;
+  std::vector<int> counts(kOutcomes);
+  generate(target, kind == Drafts::kNone ? nullptr : &drafter, prompts, options, 5, [&](const Completion& done) {
+    ++counts.at(std::accumulate(done.tokens.begin(), done.tokens.end(), 0, [](int n, int t) { return 4 * n + t; }));
+  });
+  return misfit(counts, exact_chances(target));
+}
+
+const char* const kFourTokens = R"("vocab_size": 4, "num_experts": null)";
+
+using SampledOutput = OnEachDevice;
+
+TEST_P(SampledOutput, FollowsTheTargetUnlessTheRejectionRuleIsBroken) {
+  const SavedTarget saved{TinyTarget(kFourTokens)};
+  SoloCommunicator world;
+  const auto trial = [&](Verification method, Drafts kind) {
+    return misfit_of(saved, GetParam(), world, method, kind);
+  };
+  EXPECT_LT(trial(Verification::kToken, Drafts::kNone), kMaxMisfit);
+  EXPECT_LT(trial(Verification::kToken, Drafts::kSampled), kMaxMisfit);
+  EXPECT_LT(trial(Verification::kBlock, Drafts::kSampled), kMaxMisfit);
+  EXPECT_LT(trial(Verification::kBlock, Drafts::kGreedy), kMaxMisfit);
+  EXPECT_LT(trial(Verification::kToken, Drafts::kCutShort), kMaxMisfit);
+  EXPECT_LT(trial(Verification::kBlock, Drafts::kCutShort), kMaxMisfit);
+  EXPECT_GT(trial(Verification::kToken, Drafts::kNeverRejected), 2 * kMaxMisfit);
+}
+
+DSPARK_ON_EACH_DEVICE(SampledOutput);
+
+// Rank 0, which rules, has none of so small a vocabulary.
+TEST(SampledOutputOfRanks, FollowsTheTargetAndIsTheSameOnAll) {
+  const SavedTarget saved{TinyTarget(kFourTokens)};
+  std::array<double, 2> misfits{};
+  run_as_ranks(2, [&](Communicator& world) {
+    misfits.at(world.rank()) = misfit_of(saved, DeviceKind::kCpu, world, Verification::kBlock, Drafts::kSampled);
+  });
+  EXPECT_LT(misfits[0], kMaxMisfit);
+  EXPECT_EQ(misfits[1], misfits[0]);
+}
+
+}  // namespace
+}  // namespace dspark::test
