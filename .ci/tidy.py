@@ -1,48 +1,73 @@
-"""Run clang-tidy on C++ and CUDA files, one process per core.
+#!/usr/bin/env python3
+"""Run clang-tidy on the C++ and CUDA files of a build, one process per core.
 
-tidy.py BUILD_FOLDER FILE...
+tidy.py BUILD_FOLDER [FILE]...
+
+A file that passed is not parsed again until it, a header of the project that it includes, its flags or the checks change.
 """
 
+import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from check_layers import reachable
 
-def cuda_flags(command: str, stubs: Path) -> list[str]:
-    """Clang cannot read nvcc's options, so only the include folders and the definitions are kept."""
-    nvcc, *words = shlex.split(command.replace("-isystem ", "-isystem").replace("-isystem=", "-isystem"))
-    toolkit = Path(nvcc).resolve().parents[1]
-    kept = [word for word in words if word.startswith(("-I", "-D", "-isystem"))]
-    language = ["-xcuda", "-std=c++20", "--cuda-host-only", f"--cuda-path={toolkit}", "-Wno-unknown-cuda-version"]
-    return [*language, *kept, f"-isystem{toolkit}/include/cccl", f"-isystem{stubs}"]
+TIDY = "clang-tidy-22"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "dspark", "clang-tidy")
 
 
-def main(build: Path, files: list[Path]) -> int:
+def clang_flags(file: Path, command: str) -> list[str]:
+    """Clang can read neither nvcc's options nor GCC's precompiled headers, so only these flags are kept."""
+    compiler, *words = shlex.split(re.sub(r"-isystem[ =]", "-isystem", command))
+    kept = ["-std=c++20", *(word for word in words if word.startswith(("-I", "-D", "-isystem", "-fopenmp")))]
+    if file.suffix != ".cu":
+        return kept
+    toolkit = Path(compiler).resolve().parents[1]
+    language = ["-xcuda", "--cuda-host-only", f"--cuda-path={toolkit}", "-Wno-unknown-cuda-version"]
+    return [*language, *kept, f"-isystem{toolkit}/include/cccl", f"-isystem{CACHE}"]
+
+
+def receipt(file: Path, flags: list[str], version: bytes) -> Path:
+    """A file that exists if these very inputs have passed."""
+    digest = hashlib.sha256(version + f"{file} {flags}".replace(str(Path.cwd()), "").encode())
+    for source in [Path(".clang-tidy"), *reachable(file)]:
+        digest.update(source.read_bytes())
+    return CACHE / digest.hexdigest()
+
+
+def main(build: Path, names: list[str]) -> int:
     entries = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
+    listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "*.cc", "*.cu"]
+    files = [Path(name) for name in names or subprocess.check_output(listing, text=True).splitlines()]
+    version = subprocess.check_output([TIDY, "--version"])
+    CACHE.mkdir(parents=True, exist_ok=True)
+    # Clang's CUDA wrapper includes this header, which CUDA 13 no longer has.
+    (CACHE / "texture_fetch_functions.h").touch()
 
-    with tempfile.TemporaryDirectory() as stubs, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        # Clang's CUDA wrapper includes this header, which CUDA 13 no longer has.
-        Path(stubs, "texture_fetch_functions.h").touch()
+    def passes(file: Path) -> bool:
+        # What this build leaves out, such as the stand-ins for CUDA, takes the flags of a file that sees every layer.
+        flags = clang_flags(file, commands.get(file.resolve(), commands[Path("launch/main.cc").resolve()]))
+        passed = receipt(file, flags, version)
+        if passed.exists():
+            return True
+        run = subprocess.run([TIDY, "--quiet", file, "--", *flags], capture_output=True, text=True, check=False)
+        if run.returncode == 0:
+            passed.touch()
+        else:
+            print(run.stdout + run.stderr, flush=True)
+        return run.returncode == 0
 
-        def passes(file: Path) -> bool:
-            is_cuda = file.suffix == ".cu"
-            flags = ["--", *cuda_flags(commands[file.resolve()], Path(stubs))] if is_cuda else ["-p", str(build)]
-            run = subprocess.run(
-                ["clang-tidy-22", "--quiet", file, *flags], capture_output=True, text=True, check=False
-            )
-            if run.returncode != 0:
-                print(run.stdout + run.stderr, flush=True)
-            return run.returncode == 0
-
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(passes, files)).count(False)
 
 
 if __name__ == "__main__":
-    failures = main(Path(sys.argv[1]), [Path(argument) for argument in sys.argv[2:]])
+    failures = main(Path(sys.argv[1]), sys.argv[2:])
     sys.exit(f"clang-tidy found faults in {failures} files" if failures else None)

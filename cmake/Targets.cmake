@@ -14,6 +14,22 @@ if(DSPARK_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>" "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>")
 endif()
 
+find_program(DSPARK_CCACHE ccache)
+if(DSPARK_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  # Relative paths let checkouts share the cache. The sloppiness is what ccache needs for precompiled headers.
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+    env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_SLOPPINESS=pch_defines,time_macros ${DSPARK_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+endif()
+
+# dspark_precompile(target header...) parses these and the usual third-party headers once for all of the target's files.
+function(dspark_precompile target)
+  set(headers algorithm array chrono filesystem fstream functional map memory optional random ranges span string thread
+    vector fmt/format.h fmt/ranges.h nlohmann/json.hpp spdlog/spdlog.h ${ARGN})
+  list(TRANSFORM headers REPLACE .+ "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
+  target_precompile_headers(${target} PRIVATE ${headers})
+endfunction()
+
 # dspark_layer(name source...) makes the static library dspark_<name>, whose headers are included from the root.
 function(dspark_layer name)
   add_library(dspark_${name} STATIC ${ARGN})

@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-launch/install_packages.sh g++ cmake ninja-build openmpi-bin libopenmpi-dev libopenblas-openmp-dev \
+launch/install_packages.sh g++ ccache cmake ninja-build openmpi-bin libopenmpi-dev libopenblas-openmp-dev \
   libboost-program-options-dev libfmt-dev libspdlog-dev libyaml-cpp-dev nlohmann-json3-dev \
   libucx-dev libgtest-dev libgmock-dev python3-numpy
 
