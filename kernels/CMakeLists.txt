@@ -1,6 +1,6 @@
 dspark_layer(kernels
   cpu/add_norm.cc
-  cpu/attention.cc
+  cpu/mla_attention.cc
   cpu/quants.cc
   cpu/cpu_device.cc
   cpu/delta_attention.cc
@@ -9,9 +9,12 @@ dspark_layer(kernels
   cpu/emit_drafts.cc
   cpu/experts.cc
   cpu/floats.cc
+  cpu/gqa_attention.cc
   cpu/linear.cc
   cpu/markov_chain.cc
   cpu/mix_residuals.cc
+  cpu/norm_rope_and_cache.cc
+  cpu/online_softmax.cc
   cpu/sgemm.cc
   cpu/rescore.cc
   cpu/rope_and_cache.cc

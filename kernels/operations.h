@@ -9,7 +9,6 @@ namespace dspark {
 
 struct Add;
 struct AddNorm;
-struct Attention;
 struct BestTokens;
 struct CombineExperts;
 struct DeltaAttention;
@@ -18,10 +17,13 @@ struct Embed;
 struct EmitDrafts;
 struct FoldRecords;
 struct GatedLinear;
+struct GqaAttention;
 struct Linear;
 struct MarkovChain;
 struct MixResiduals;
+struct MlaAttention;
 struct NormLatents;
+struct NormRopeAndCache;
 struct Overlap;
 struct Quantise;
 struct Rescore;
@@ -48,7 +50,9 @@ class Operations {
   virtual void run(const NormLatents& op) = 0;
   virtual void run(const Embed& op) = 0;
   virtual void run(const RopeAndCache& op) = 0;
-  virtual void run(const Attention& op) = 0;
+  virtual void run(const MlaAttention& op) = 0;
+  virtual void run(const NormRopeAndCache& op) = 0;
+  virtual void run(const GqaAttention& op) = 0;
   virtual void run(const MarkovChain& op) = 0;
   virtual void run(const Rescore& op) = 0;
   virtual void run(const EmitDrafts& op) = 0;

@@ -11,16 +11,23 @@ dspark_layer(model
   checkpoint/stored_tensor.cc
   drafter/activations.cc
   drafter/context_encoder.cc
+  drafter/dialect.cc
   drafter/draft_heads.cc
   drafter/draft_layer.cc
+  drafter/draft_vocabulary.cc
   drafter/drafter_config.cc
   drafter/drafter_model.cc
   drafter/drafter_weights.cc
+  layers/attention.cc
+  layers/attention_shape.cc
+  layers/cache_layout.cc
+  layers/gqa.cc
+  layers/kda.cc
   layers/layer_table.cc
   layers/mla.cc
-  layers/mla_shape.cc
-  target/kda.cc
-  target/moe.cc
+  layers/moe.cc
+  target/dense_family.cc
+  target/kimi_family.cc
   target/residual_norm.cc
   target/target_config.cc
   target/target_layer.cc

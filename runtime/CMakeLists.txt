@@ -12,6 +12,8 @@ dspark_layer(runtime
   drafter/shard_spec.cc
   drafter/started_rank.cc
   drafter/tap_stage.cc
+  engine/drafter_options.cc
+  engine/page_table.cc
   engine/plan_buffer.cc
   engine/round_plan.cc
   engine/startup.cc

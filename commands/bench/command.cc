@@ -48,7 +48,8 @@ void prepare_stream_ranks(int streams, const Communicator& world) {
 Experiment resolve(Experiment experiment, const DrafterConfig& config) {
   experiment.drafter = bench_options(experiment, config);
   experiment.drafter.tokens = experiment.drafter.draft_tokens(config);
-  experiment.drafter.taps = experiment.drafter.tap_kind(config);
+  // The taps are noise, so their kind needs no confirming.
+  experiment.drafter.taps = experiment.drafter.taps.value_or(config.tap_kind.value_or(TapKind::kPrefix));
   experiment.bench.prefill_tokens = prefill_tokens(experiment, config);
   return experiment;
 }
@@ -59,7 +60,7 @@ void add_floors(LocalDrafter& drafter, BenchReport& report) {
   const int shares = rank.world().size() * report.one_rank_of;
   report.ceilings = measure_ceilings(rank);
   for (BenchReport::Round& round : report.rounds) {
-    round.floor_ms = floor_ms(config, shares, round.load, report.ceilings);
+    round.floor_ms = floor_ms(config, shares, round.load, report.ceilings, drafter.internals().spec->options.window);
   }
   if (report.prefill) {
     report.prefill->floor_ms = report.ceilings.floor_ms(context_cost(config, shares, report.prefill->tokens));

@@ -18,8 +18,9 @@ struct RoundLoad {
 /// Of projecting `rows` context rows, split evenly between `ranks`.
 Cost context_cost(const DrafterConfig& config, int ranks, int rows);
 
-/// The time to read each weight and cache row once, or to do their arithmetic, whichever takes longer. All is split
-/// evenly between `ranks` but the cache and the projections into the latents, and communication is free.
-double floor_ms(const DrafterConfig& config, int ranks, const RoundLoad& load, const Ceilings& ceilings);
+/// The time to read each weight and cache row of the largest of `ranks` shares once, in bf16, or to do their
+/// arithmetic, whichever takes longer. Communication is free.
+double floor_ms(const DrafterConfig& config, int ranks, const RoundLoad& load, const Ceilings& ceilings,
+                std::optional<int> window = {});
 
 }  // namespace dspark

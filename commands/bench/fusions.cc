@@ -16,13 +16,13 @@ class FusionTrials {
   FusionTrials(Rank& rank, const ShardShape& shape, int rows, int repeats)
       : rank_(rank), device_(rank.device()), arena_(device_), shape_(shape), rows_(rows), repeats_(repeats) {}
 
-  FusionTimes latent_norms() {
-    const int query_rank = shape_.mla.query_rank;
+  FusionTimes latent_norms(const MlaShard& shard) {
+    const int query_rank = shard.own.query_rank;
     const Activation<Bf16> query = both_forms(query_rank);
     const NormLatents fused{.query = {noise(rows_, query_rank), {.norm = norm(query_rank), .out = quants_of(query)}},
-                            .latents = noise(rows_, shape_.cache_row()),
-                            .latent_width = shape_.mla.latent_rank,
-                            .norm = norm(shape_.mla.latent_rank)};
+                            .latents = noise(rows_, shard.kv_width()),
+                            .latent_width = shard.own.latent_rank,
+                            .norm = norm(shard.own.latent_rank)};
     AddNorm query_norm = fused.query;
     query_norm.epilogue.out = values_of(query);
     return compare(
@@ -65,7 +65,7 @@ class FusionTrials {
   }
 
   FusionTimes quantising_gemm() {
-    const Activation<Bf16> in = both_forms(shape_.mla.heads * shape_.mla.value_dim);
+    const Activation<Bf16> in = both_forms(shape_.attention.value_width());
     const Linear plain{in, weight(shape_.hidden, in.cols), arena_.matrix<Bf16>(rows_, shape_.hidden)};
     return compare(
         "o_proj_from_bf16", [&] { device_.run(Linear{values_of(in), plain.weight, plain.out}); },
@@ -75,22 +75,22 @@ class FusionTrials {
         });
   }
 
-  FusionTimes rope() {
-    const MlaShape& mla = shape_.mla;
+  FusionTimes rope(const MlaShard& shard) {
+    const MlaShape& mla = shard.own;
     std::vector<int32_t> places(rows_);
     std::iota(places.begin(), places.end(), 0);
     const Matrix<int32_t> resident = arena_.matrix<int32_t>(1, rows_);
     device_.copy<int32_t>(resident, {places.data(), 1, rows_});
     device_.wait();
-    Cache cache{nullptr, 1, rows_, mla.latent_rank, mla.rope_dim, CacheFormat::kFp8};
+    LatentCache cache{nullptr, 1, rows_, mla.latent_rank, mla.rope_dim, CacheFormat::kFp8};
     cache.data = arena_.array<std::byte>(cache.bytes());
     const RopeAndCache fused{.rows = {rows_, resident.data, resident.data},
                              .rope = {arena_.array<double>(mla.rope_dim / 2), mla.rope_dim / 2},
-                             .latents = noise(rows_, shape_.cache_row()),
+                             .latents = noise(rows_, shard.kv_width()),
                              .cache = cache,
                              .heads = mla.heads,
                              .queries = noise(rows_, mla.heads * (mla.nope_dim + mla.rope_dim)),
-                             .rotated_queries = noise(rows_, mla.heads * shape_.cache_row())};
+                             .rotated_queries = noise(rows_, mla.heads * shard.kv_width())};
     RopeAndCache queries = fused;
     RopeAndCache keys = fused;
     queries.cache.layers = keys.heads = 0;
@@ -159,8 +159,12 @@ class FusionTrials {
 
 std::vector<FusionTimes> time_fusions(Rank& rank, const ShardShape& shape, int rows, int repeats) {
   FusionTrials trials(rank, shape, rows, repeats);
-  std::vector times{trials.latent_norms(), trials.reduction(), trials.gate(), trials.rope()};
-  if (rows <= kMostRowsQuantisedInProduct) times.push_back(trials.quantising_gemm());
+  std::vector times{trials.reduction(), trials.gate()};
+  if (const auto* mla = std::get_if<MlaShard>(&shape.attention.kind)) {
+    times.insert(times.begin(), trials.latent_norms(*mla));
+    times.push_back(trials.rope(*mla));
+  }
+  if (rows <= kMostRowsQuantisedInGemm) times.push_back(trials.quantising_gemm());
   return times;
 }
 

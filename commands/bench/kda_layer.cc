@@ -76,7 +76,8 @@ class KdaChain {
     const TargetPass pass{.ops = ops, .group = group, .memory = memory_, .form = form_, .segments = {segment_, 1}};
     for (int layer = 0; layer < spec_.config.depth(); ++layer) {
       ResidualNorm::before_attention(parts, layer).forward(pass, stream_);
-      Kda(parts, layer).forward(pass, stream_.normed, kda_, stream_.partial);
+      Kda(spec_.shape.kda, weights_, layer, layer, spec_.config.norm_epsilon)
+          .forward(ops, {memory_, form_, pass.segments}, stream_.normed, kda_, stream_.partial);
     }
     if (form_ == DeltaForm::kTentative) ops.run(FoldRecords{pass.segments, result_, memory_});
   }

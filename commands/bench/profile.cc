@@ -5,14 +5,16 @@
 #include <numeric>
 
 #include "commands/bench/samples.h"
-#include "kernels/ops/attention.h"
 #include "kernels/ops/delta_attention.h"
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/embed.h"
 #include "kernels/ops/emit_drafts.h"
 #include "kernels/ops/experts.h"
+#include "kernels/ops/gqa_attention.h"
 #include "kernels/ops/mix_residuals.h"
+#include "kernels/ops/mla_attention.h"
 #include "kernels/ops/norm_latents.h"
+#include "kernels/ops/norm_rope_and_cache.h"
 #include "kernels/ops/overlap.h"
 #include "kernels/ops/rescore.h"
 #include "kernels/ops/rope_and_cache.h"
@@ -42,12 +44,17 @@ class Prefix final : public Operations, public Group {
   void run(const RopeAndCache& op) override { pass(op, "rotate_and_cache", of_reading(op.latents)); }
   void run(const EmitDrafts& op) override { pass(op, "confidence", of_reading(op.hidden)); }
 
-  void run(const Attention& op) override {
-    const double keys = 1.0 * op.sequences.count * keys_;
+  void run(const MlaAttention& op) override {
+    const double keys = keys_of(op.sequences, op.mask, op.block_rows);
     const int row = op.cache.row_width();
     pass(op, "attention", {keys * op.cache.row_bytes(), 2 * keys * op.query_rows() * (row + op.cache.latent_width)});
   }
 
+  void run(const NormRopeAndCache& op) override { pass(op, "norm_rope_and_cache", of_reading(op.qkv)); }
+  void run(const GqaAttention& op) override {
+    const double keys = keys_of(op.sequences, op.mask, op.block_rows());
+    pass(op, "attention", {keys * op.cache.heads * op.cache.row_bytes(), 4 * keys * op.block_rows() * op.queries.cols});
+  }
   void run(const MarkovChain& op) override {
     Weight every_step = op.projection;
     every_step.groups = op.steps;
@@ -93,6 +100,9 @@ class Prefix final : public Operations, public Group {
   }
 
  private:
+  double keys_of(const Sequences& sequences, const AttentionMask& mask, int block_rows) const {
+    return 1.0 * sequences.count * std::min(keys_, mask.reach() + block_rows);
+  }
   static Cost of_reading(Matrix<const Bf16> matrix) { return {.bytes = static_cast<double>(matrix.bytes())}; }
   static Cost of_gemm(const Weight& weight, int rows) {
     return {.bytes = static_cast<double>(weight.bytes()),

@@ -29,7 +29,7 @@ struct RankPlan {
 /// twice: for the context and for the block. The few rows that the certified argmax scores again are left out.
 int64_t round_bytes(const ShardSpec& spec) {
   const ShardShape& shape = spec.shape;
-  int64_t bytes = Weight{nullptr, shape.cache_row(), shape.hidden, spec.config.layers, shape.format}.bytes();
+  int64_t bytes = Weight{nullptr, shape.attention.kv_width(), shape.hidden, spec.config.layers, shape.format}.bytes();
   for (const WeightSpec& entry : spec.weights) {
     const std::string_view name = entry.name;
     const bool stood_in_for = spec.options.certified_argmax && (name == "lm_head" || name == "markov_w2");
@@ -59,16 +59,16 @@ std::string to_text(const std::vector<RankPlan>& plans) {
                    "total", "read per round"});
   for (size_t rank = 0; rank < plans.size(); ++rank) {
     const RankPlan& plan = plans[rank];
-    table.add({std::to_string(rank), to_text(plan.shape.heads), to_text(plan.shape.mlp), to_text(plan.shape.vocabulary),
-               to_text(plan.shape.tap_columns), format_bytes(plan.memory.weights), format_bytes(plan.memory.cache),
-               format_bytes(plan.memory.workspace), format_bytes(plan.overhead), format_bytes(plan.total()),
-               format_bytes(plan.round_bytes)});
+    table.add({std::to_string(rank), to_text(plan.shape.attention.heads()), to_text(plan.shape.mlp),
+               to_text(plan.shape.vocabulary), to_text(plan.shape.tap_columns), format_bytes(plan.memory.weights),
+               format_bytes(plan.memory.cache), format_bytes(plan.memory.workspace), format_bytes(plan.overhead),
+               format_bytes(plan.total()), format_bytes(plan.round_bytes)});
   }
   return table.text();
 }
 
 ResultJson to_json(const RankPlan& plan) {
-  ResultJson json{{"heads", to_json(plan.shape.heads)},
+  ResultJson json{{"heads", to_json(plan.shape.attention.heads())},
                   {"mlp", to_json(plan.shape.mlp)},
                   {"vocabulary", to_json(plan.shape.vocabulary)},
                   {"tap_columns", to_json(plan.shape.tap_columns)}};
@@ -90,15 +90,19 @@ void plan_drafter(const Experiment& experiment, int ranks, ResultJson& json) {
     const ShardSpec spec(options, config, {rank, ranks});
     if (options.device == DeviceKind::kCuda) spec.check_gpu_limits();
     plans.push_back(plan_rank(spec, ranks, cache_tokens));
-    json["cache_bytes_per_token"] = spec.cache_bytes_per_token();
+    json["cache_bytes_per_token"] =
+        std::max(json.value("cache_bytes_per_token", int64_t{0}), spec.cache_bytes_per_token());
     json["shards"].push_back(to_json(plans.back()));
   }
   if (options.one_rank_of > 1) fmt::print("One rank's share of {}.\n", options.one_rank_of);
   fmt::print("For `{}`, with a cache of {} tokens:\n{}", replays ? "replay" : "bench", cache_tokens, to_text(plans));
   fmt::print(
-      "A round also reads {} bytes per token of context. Every rank holds the whole cache, the projections into the\n"
-      "latents and the Markov embedding; all else is split.\n",
-      json["cache_bytes_per_token"].get<int64_t>());
+      "A round also reads {} bytes per token of context, less what lies behind a window.\nEvery rank holds {}; all "
+      "else is split.\n",
+      json["cache_bytes_per_token"].get<int64_t>(),
+      std::holds_alternative<MlaShape>(config.attention)
+          ? "the whole cache, the projections into the latents and the Markov embedding"
+          : "the Markov embedding, and the KV heads that its query heads read");
 }
 
 }  // namespace

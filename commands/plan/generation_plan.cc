@@ -12,8 +12,8 @@ namespace {
 
 ResultJson to_json(const TargetShape& shape, const MemoryUse& use) {
   ResultJson json{{"kda_heads", to_json(shape.kda.heads)},
-                  {"mla_heads", to_json(shape.mla_heads)},
-                  {"experts", to_json(shape.experts)},
+                  {"mla_heads", to_json(shape.attention.heads())},
+                  {"experts", to_json(shape.moe.experts)},
                   {"vocabulary", to_json(shape.vocabulary)}};
   json.update(planned_bytes(use));
   return json;
@@ -45,7 +45,7 @@ void plan_generation(const Experiment& experiment, int ranks, ResultJson& json) 
     const int64_t overhead = gpu_overhead(options, groups, ranks);
     const int64_t total = use.total() + drafter_use.total() + overhead;
 
-    table.add({std::to_string(rank), to_text(target.shape.kda.heads), to_text(target.shape.experts),
+    table.add({std::to_string(rank), to_text(target.shape.kda.heads), to_text(target.shape.moe.experts),
                format_bytes(use.weights), format_bytes(use.cache), format_bytes(use.workspace),
                format_bytes(drafter_use.total()), format_bytes(overhead), format_bytes(total)});
     json["shards"].push_back({{"target", to_json(target.shape, use)},

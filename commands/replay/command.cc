@@ -7,6 +7,7 @@
 #include "commands/replay/replay.h"
 #include "commands/replay/summary_text.h"
 #include "commands/sweep/sweep.h"
+#include "model/drafter/drafter_weights.h"
 #include "model/weights/weight_files.h"
 #include "runtime/drafter/driver_rank.h"
 #include "runtime/drafter/local_drafter.h"
@@ -17,9 +18,10 @@ namespace dspark {
 namespace {
 
 std::string drafter_fingerprint(const DrafterOptions& options, const DrafterConfig& config) {
-  std::optional<WeightFiles> files;
-  if (!options.random_weights) files.emplace(ShardSpec(options, config, {}).weights, options.path, options.target);
-  return fmt::format("{:016x}", checkpoint_fingerprint(options.path, files ? &*files : nullptr));
+  std::optional<DrafterFiles> files;
+  if (!options.random_weights)
+    files.emplace(ShardSpec(options, config, {}).weights, config, options.path, options.target);
+  return fmt::format("{:016x}", checkpoint_fingerprint(options.path, files ? &files->weights : nullptr));
 }
 
 ResultJson describe(const LocalDrafter& drafter) {

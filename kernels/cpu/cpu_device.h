@@ -17,7 +17,9 @@ class CpuDevice final : public Device {
   void run(const NormLatents& op) override;
   void run(const Embed& op) override;
   void run(const RopeAndCache& op) override;
-  void run(const Attention& op) override;
+  void run(const MlaAttention& op) override;
+  void run(const NormRopeAndCache& op) override;
+  void run(const GqaAttention& op) override;
   void run(const MarkovChain& op) override;
   void run(const Rescore& op) override;
   void run(const EmitDrafts& op) override;

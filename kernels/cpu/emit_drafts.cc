@@ -20,7 +20,7 @@ float confidence(const EmitDrafts& op, int request, int draft) {
 void CpuDevice::run(const EmitDrafts& op) {
   for (int request = 0; request < op.requests(); ++request) {
     for (int draft = 0; draft < op.drafts(); ++draft) {
-      op.out[request * op.drafts() + draft] = {.winner = op.chain.row(draft + 1)[request],
+      op.out[request * op.drafts() + draft] = {.winner = op.winner(request, draft),
                                                .confidence = op.weight != nullptr ? confidence(op, request, draft) : 0};
     }
   }

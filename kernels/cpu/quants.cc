@@ -100,8 +100,8 @@ void round_to_fp8(std::span<float> values) {
   });
 }
 
-void write_latent(const Bf16* latent, const Cache& cache, int layer, int slot) {
-  const CacheRow row = cache.row(layer, slot);
+void write_latent(const Bf16* latent, const LatentCache& cache, int layer, int slot) {
+  const LatentRow row = cache.row(layer, slot);
   if (cache.format == CacheFormat::kBf16) {
     std::copy_n(latent, cache.latent_width, row.latent());
     return;
@@ -114,8 +114,8 @@ void write_latent(const Bf16* latent, const Cache& cache, int layer, int slot) {
   });
 }
 
-void decode(const Cache& cache, int slot, std::span<float> out) {
-  const CacheRow row = cache.row(0, slot);
+void decode(const LatentCache& cache, int slot, std::span<float> out) {
+  const LatentRow row = cache.row(0, slot);
   if (cache.format == CacheFormat::kBf16) {
     widen(row.latent(), cache.latent_width, out.data());
   } else {
@@ -124,6 +124,29 @@ void decode(const Cache& cache, int slot, std::span<float> out) {
     }
   }
   widen(row.key, cache.rope_width, &out[cache.latent_width]);
+}
+
+void write_cached(std::span<const float> values, KvRow row, int part, CacheFormat format) {
+  if (format == CacheFormat::kBf16) {
+    std::ranges::transform(values, row.values(part), to_bf16);
+    return;
+  }
+  float largest = 0;
+  for (const float value : values) largest = std::max(largest, std::abs(value));
+  const float scale = row.scale(part) = cache_scale(largest);
+  std::ranges::transform(values, row.quants(part), [&](float value) { return to_e4m3(value / scale); });
+}
+
+void decode(KvRow row, CacheFormat format, std::span<float> out) {
+  if (format == CacheFormat::kBf16) {
+    widen(row.values(KvRow::kKey), 2 * row.head_dim, out.data());
+    return;
+  }
+  for (const int part : {KvRow::kKey, KvRow::kValue}) {
+    for (int i = 0; i < row.head_dim; ++i) {
+      out[part * row.head_dim + i] = to_float(to_bf16(kE4m3Values[row.quants(part)[i].bits] * row.scale(part)));
+    }
+  }
 }
 
 }  // namespace dspark::cpu

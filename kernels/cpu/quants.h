@@ -19,8 +19,13 @@ void decode(const Fp8Rows& in, int row, std::span<float> out);
 /// Replaces the values with what their quantised values and scales would stand for.
 void round_to_fp8(std::span<float> values);
 
-void write_latent(const Bf16* latent, const Cache& cache, int layer, int slot);
+void write_latent(const Bf16* latent, const LatentCache& cache, int layer, int slot);
 /// The latent, then the key.
-void decode(const Cache& cache, int slot, std::span<float> out);
+void decode(const LatentCache& cache, int slot, std::span<float> out);
+
+/// FP8 is made from the values as they are, before any rounding to bf16.
+void write_cached(std::span<const float> values, KvRow row, int part, CacheFormat format);
+/// The key, then the value.
+void decode(KvRow row, CacheFormat format, std::span<float> out);
 
 }  // namespace dspark::cpu

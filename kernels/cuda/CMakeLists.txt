@@ -1,6 +1,7 @@
 # wgmma exists only in sm_90a, so these kernels are built for that alone, whatever the other architectures are.
 add_library(dspark_hopper_kernels OBJECT
-  hopper/attention.cu
+  hopper/mla_attention.cu
+  hopper/gqa_attention.cu
   hopper/head_linear.cu
   hopper/linear.cu
   hopper/markov_chain.cu
@@ -12,7 +13,7 @@ target_include_directories(dspark_hopper_kernels PRIVATE ${PROJECT_SOURCE_DIR} $
 target_sources(dspark_kernels PRIVATE
   activate.cu
   add_norm.cu
-  attention.cu
+  mla_attention.cu
   blas.cc
   caller_gpu.cc
   common/api.cc
@@ -26,12 +27,14 @@ target_sources(dspark_kernels PRIVATE
   fetch.cu
   fill_quants.cu
   fill_noise.cu
+  gqa_attention.cu
   kernels_await_predecessors.cu
   linear.cu
   markov_chain.cu
   merge_attention.cu
   mix_residuals.cu
   narrow.cu
+  norm_rope_and_cache.cu
   operations.cc
   phase.cc
   rescore.cu

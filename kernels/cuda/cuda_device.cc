@@ -50,7 +50,7 @@ CudaDevice::CudaDevice(int index, Seconds timeout, KernelSet kernels, bool batch
   start_.reset(make_event());
   end_.reset(make_event());
   blas_.emplace(handle, arena_.array<std::byte>(Blas::kWorkspaceBytes));
-  scratch_ = arena_.array<std::byte>(std::max(kScratchBytes, SplitAttention::even_parts_bytes(stream_.sm_count)));
+  scratch_ = arena_.array<std::byte>(std::max(kScratchBytes, even_parts_bytes(stream_.sm_count)));
   markov_barrier_ = arena_.array<uint32_t>(1);
 }
 

@@ -5,12 +5,14 @@
 #include "kernels/arena.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/common/api.h"
-#include "kernels/cuda/common/split_attention.h"
+#include "kernels/cuda/common/key_split.h"
 #include "kernels/cuda/common/stream.h"
 #include "kernels/cuda/side_stream.h"
 #include "kernels/devices.h"
 
 namespace dspark::cuda {
+
+struct KeySplit;
 
 /// One stream of one GPU. operations.cc chooses the kernels of a drafter's operations and runs Overlap; the target's
 /// other operations are beside their kernels.
@@ -29,7 +31,9 @@ class CudaDevice final : public Device {
   void run(const NormLatents& op) override;
   void run(const Embed& op) override;
   void run(const RopeAndCache& op) override;
-  void run(const Attention& op) override;
+  void run(const MlaAttention& op) override;
+  void run(const NormRopeAndCache& op) override;
+  void run(const GqaAttention& op) override;
   void run(const MarkovChain& op) override;
   void run(const Rescore& op) override;
   void run(const EmitDrafts& op) override;
@@ -72,6 +76,7 @@ class CudaDevice final : public Device {
   void run_own_kernel(const Linear& op, std::optional<GateFunction> gate = {}) const;
   void quantise_and_run(const Linear& op);
   void run_as_given(const Linear& op);
+  void deal_keys(KeySplit& split, int most_workers, int fixed_sharers, std::byte* fixed_parts) const;
 
   int index_;
   Seconds timeout_;

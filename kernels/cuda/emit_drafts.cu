@@ -19,7 +19,7 @@ __global__ __launch_bounds__(kThreads) void emit_drafts_kernel(const EmitDrafts 
   begin_short_kernel();
   const auto request = static_cast<int>(blockIdx.x);
   const auto draft = static_cast<int>(blockIdx.y);
-  DraftToken token{.winner = op.chain.row(draft + 1)[request]};
+  DraftToken token{.winner = op.winner(request, draft)};
   if (op.weight != nullptr) {
     const float bias = widen(*op.bias);
     const Bf16* previous = op.embedding.row(token_of(op.chain.row(draft)[request]));

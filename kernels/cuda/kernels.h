@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "kernels/cuda/common/split_attention.h"
+#include "kernels/cuda/common/key_split.h"
 #include "kernels/cuda/common/stream.h"
 #include "kernels/cuda/common/token_tiles.h"
 #include "kernels/operations.h"
@@ -30,8 +30,12 @@ void add_norm(const Stream& stream, const AddNorm& op);
 void norm_latents(const Stream& stream, const NormLatents& op);
 void embed(const Stream& stream, const Embed& op);
 void rope_and_cache(const Stream& stream, const RopeAndCache& op);
-void attention(const Stream& stream, const SplitAttention& split);
-void merge_attention(const Stream& stream, const SplitAttention& split);
+void mla_attention(const Stream& stream, const MlaLaunch& split);
+void norm_rope_and_cache(const Stream& stream, const NormRopeAndCache& op);
+constexpr int portable_gqa_blocks_per_sm(int head_dim) { return head_dim <= 64 ? kMostGqaBlocksPerSm : 3; }
+void gqa_attention(const Stream& stream, const GqaLaunch& split);
+/// `out` has a row for each row of each block.
+void merge_attention(const Stream& stream, const KeySplit& split, Matrix<Bf16> out);
 void markov_chain(const Stream& stream, const MarkovChain& op);
 void rescore(const Stream& stream, const Rescore& op);
 void emit_drafts(const Stream& stream, const EmitDrafts& op);

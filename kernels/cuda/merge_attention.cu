@@ -34,18 +34,18 @@ struct Mixture {
   }
 };
 
-__global__ __launch_bounds__(kThreads) void merge_attention_kernel(const SplitAttention split, int team_size) {
+__global__ __launch_bounds__(kThreads) void merge_attention_kernel(const KeySplit split, const Matrix<Bf16> out,
+                                                                   int team_size) {
   let_successor_start();
-  const Attention& op = split.op;
   const auto request = static_cast<int>(blockIdx.y);
   const Range sharers = split.sharers_of(request);
   wait_for_predecessor();
   if (sharers.size() == 1) return;
 
-  const int width = op.cache.latent_width;
+  const int width = split.value_width;
   const auto thread = static_cast<int>(blockIdx.x * kThreads + threadIdx.x);
-  const int offset = thread / team_size * kVectorWidth;  // within [query_rows, latent]
-  const bool real = offset < op.query_rows() * width;
+  const int offset = thread / team_size * kVectorWidth;  // within [query_rows, value_width]
+  const bool real = offset < split.query_rows * width;
   Mixture total;
   for (int first = sharers.begin + thread % team_size; real && first < sharers.end; first += kPartsAtOnce * team_size) {
     float log_sums[kPartsAtOnce];
@@ -55,7 +55,7 @@ __global__ __launch_bounds__(kThreads) void merge_attention_kernel(const SplitAt
       const int sharer = first + i * team_size;
       const int row = split.part_row(request, sharer, sharer == sharers.begin);
       log_sums[i] = sharer < sharers.end ? split.log_sums[row + offset / width] : -INFINITY;
-      parts[i] = sharer < sharers.end ? load_vector(split.parts + int64_t{row} * width + offset) : Vector{};
+      parts[i] = sharer < sharers.end ? load_vector(split.part(row) + offset) : Vector{};
     }
 #pragma unroll
     for (int i = 0; i < kPartsAtOnce; ++i) total.add({log_sums[i], 1, Floats::of(parts[i])});
@@ -63,21 +63,20 @@ __global__ __launch_bounds__(kThreads) void merge_attention_kernel(const SplitAt
   for (int distance = 1; distance < team_size; distance *= 2) total.add(total.of_lane(distance));
 
   if (real && thread % team_size == 0) {
-    store_vector(op.out + int64_t{request} * op.query_rows() * width + offset,
+    store_vector(out.row(request * (out.rows / split.sequences.count) + offset / out.cols) + offset % out.cols,
                  (total.sum * (total.weight == 0 ? 0 : 1 / total.weight)).rounded());
   }
 }
 
 }  // namespace
 
-void merge_attention(const Stream& stream, const SplitAttention& split) {
-  const Attention& op = split.op;
+void merge_attention(const Stream& stream, const KeySplit& split, Matrix<Bf16> out) {
   const auto usual_parts =
-      static_cast<unsigned>(split.fixed_sharers != 0 ? split.fixed_sharers : split.workers / op.sequences.count);
+      static_cast<unsigned>(split.fixed_sharers != 0 ? split.fixed_sharers : split.workers / split.sequences.count);
   const auto team_size = static_cast<int>(std::clamp(std::bit_floor(usual_parts / kPartsAtOnce), 1U, 16U));
-  const int threads = op.query_rows() * op.cache.latent_width / kVectorWidth * team_size;
-  launch(stream, merge_attention_kernel, {dim3(ceil_div(threads, kThreads), op.sequences.count), kThreads}, split,
-         team_size);
+  const int threads = split.query_rows * split.value_width / kVectorWidth * team_size;
+  launch(stream, merge_attention_kernel, {dim3(ceil_div(threads, kThreads), split.sequences.count), kThreads}, split,
+         out, team_size);
 }
 
 }  // namespace dspark::cuda

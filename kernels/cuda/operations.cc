@@ -15,7 +15,7 @@ namespace {
 
 bool is_quantised_first(const Linear& op) {
   return op.weight.format == WeightFormat::kFp8 && !op.in.fp8 && op.in_group_stride() == 0 && !op.routing &&
-         op.in.rows > kMostRowsQuantisedInProduct;
+         op.in.rows > kMostRowsQuantisedInGemm;
 }
 
 // These two add in another order than the kernel for few rows.
@@ -97,14 +97,36 @@ void CudaDevice::run(const Overlap& op) {
   side_->join();
 }
 
-void CudaDevice::run(const Attention& op) {
-  if (stream_.batch_invariant && op.fixed_parts == nullptr) fail("batch-invariant attention has no room for its parts");
-  const SplitAttention split = stream_.batch_invariant ? SplitAttention::at_fixed_places(op, stream_.sm_count)
-                                                       : SplitAttention::evenly(op, stream_.sm_count, scratch_);
-  const bool published_shape =
-      op.cache.latent_width == kMaxGpuLatentWidth && op.cache.row_width() == kMaxGpuCacheRowWidth;
-  (stream_.hopper && published_shape ? hopper::attention : attention)(stream_, split);
-  merge_attention(stream_, split);
+void CudaDevice::deal_keys(KeySplit& split, int most_workers, int fixed_sharers, std::byte* fixed_parts) const {
+  if (!stream_.batch_invariant) {
+    split.deal_evenly(most_workers, scratch_);
+    return;
+  }
+  if (fixed_parts == nullptr) fail("batch-invariant attention has no room for its parts");
+  split.deal_in_turn(fixed_sharers, most_workers, fixed_parts);
+}
+
+void CudaDevice::run(const MlaAttention& op) {
+  const int width = op.cache.latent_width;
+  MlaLaunch split{{op.sequences, op.query_rows(), width}, op};
+  // With many queries, a part costs more to write and merge than a second page to score.
+  split.least_pages = split.query_tiles() >= 4 ? 2 : 1;
+  deal_keys(split, stream_.sm_count / split.query_tiles(), fixed_mla_parts(op.heads), op.fixed_parts);
+  const bool published_shape = width == kMaxGpuLatentWidth && op.cache.row_width() == kMaxGpuCacheRowWidth;
+  (stream_.hopper && published_shape ? hopper::mla_attention : mla_attention)(stream_, split);
+  merge_attention(stream_, split, {op.out, op.sequences.count * op.block_rows, op.heads * width});
+}
+
+void CudaDevice::run(const GqaAttention& op) {
+  const int width = op.cache.head_dim;
+  const bool on_hopper = stream_.hopper && op.cache.format == CacheFormat::kBf16 && (width == 64 || width == 128);
+  GqaLaunch split{{op.sequences, op.block_rows() * op.heads.heads, width}, op};
+  if (op.prompts.empty()) {
+    const int blocks = stream_.sm_count * (on_hopper ? hopper::kGqaBlocksPerSm : portable_gqa_blocks_per_sm(width));
+    deal_keys(split, blocks / split.blocks_per_worker(kQueryTile), fixed_gqa_parts(op.cache.heads), op.fixed_parts);
+  }
+  (on_hopper ? hopper::gqa_attention : gqa_attention)(stream_, split);
+  if (op.prompts.empty()) merge_attention(stream_, split, op.out);
 }
 
 void CudaDevice::run(const MarkovChain& op) {
@@ -120,6 +142,7 @@ void CudaDevice::run(const AddNorm& op) { add_norm(stream_, op); }
 void CudaDevice::run(const NormLatents& op) { norm_latents(stream_, op); }
 void CudaDevice::run(const Embed& op) { embed(stream_, op); }
 void CudaDevice::run(const RopeAndCache& op) { rope_and_cache(stream_, op); }
+void CudaDevice::run(const NormRopeAndCache& op) { norm_rope_and_cache(stream_, op); }
 void CudaDevice::run(const Rescore& op) { rescore(stream_, op); }
 void CudaDevice::run(const EmitDrafts& op) { emit_drafts(stream_, op); }
 

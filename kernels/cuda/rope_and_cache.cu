@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/common/quants.cuh"
+#include "kernels/cuda/common/rotor.cuh"
 #include "kernels/cuda/kernels.h"
 
 namespace dspark::cuda {
@@ -29,17 +30,12 @@ __device__ void rotate(const RopeAndCache& op, int position, const Bf16* const (
       pairs[i][0] = in[i][rope.first(pair)];
       pairs[i][1] = in[i][rope.second(pair)];
     }
-    // Whole turns are dropped in fp64; the fraction that is left suits fp32.
-    const double turns = rope.turns[pair] * position;
-    float sine;
-    float cosine;
-    sincospif(2 * static_cast<float>(turns - rint(turns)), &sine, &cosine);
+    const Rotor rotor(rope, pair, position);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const float a = rope.amplitude * widen(pairs[i][0]);
-      const float b = rope.amplitude * widen(pairs[i][1]);
-      out[i][rope.first(pair)] = narrow(a * cosine - b * sine);
-      out[i][rope.second(pair)] = narrow(b * cosine + a * sine);
+      const float2 turned = rotor({widen(pairs[i][0]), widen(pairs[i][1])});
+      out[i][rope.first(pair)] = narrow(turned.x);
+      out[i][rope.second(pair)] = narrow(turned.y);
     }
   }
   const int padding = 2 * rope.pairs + lane();
@@ -62,7 +58,7 @@ __device__ void rotate_queries(const RopeAndCache& op, int row, int first_head) 
 }
 
 /// Half a warp holds a run of the latent.
-__device__ void write_latent(const Cache& cache, const CacheRow& out, int col, Vector latent) {
+__device__ void write_latent(const LatentCache& cache, const LatentRow& out, int col, Vector latent) {
   if (cache.format == CacheFormat::kBf16) {
     if (col < cache.latent_width) store_vector(out.latent() + col, latent);
     return;
@@ -81,14 +77,14 @@ __device__ void write_cache_row(const RopeAndCache& op, int row, int layer) {
   const auto column = [](int v) { return (v * kWarpSize + lane()) * kVectorWidth; };
   const int width = op.cache.latent_width;
   const Bf16* in = op.latents.row(row) + layer * op.cache.row_width();
-  const int slot = op.rows.slots[row];
+  const int slot = op.rows.slot(layer / op.cache.layers, row);
   const int position = op.rows.positions[row];
   Vector latent[kVectors];
 #pragma unroll
   for (int v = 0; v < kVectors; ++v) latent[v] = column(v) < width ? load_vector(in + column(v)) : Vector{};
   if (slot < 0) return;
 
-  const CacheRow out = op.cache.row(layer, slot);
+  const LatentRow out = op.cache.row(layer % op.cache.layers, slot);
   rotate<1>(op, position, {in + width}, {out.key});
 #pragma unroll
   for (int v = 0; v < kVectors; ++v) write_latent(op.cache, out, column(v), latent[v]);
@@ -97,7 +93,7 @@ __device__ void write_cache_row(const RopeAndCache& op, int row, int layer) {
 __global__ __launch_bounds__(kWarps* kWarpSize) void rope_and_cache_kernel(const RopeAndCache op) {
   const auto row = static_cast<int>(blockIdx.x);
   const int task = static_cast<int>(blockIdx.y) * kWarps + warp();
-  const int head = (task - op.cache.layers) * kHeadsPerWarp;
+  const int head = (task - op.layers()) * kHeadsPerWarp;
   if (head < 0 && lane() < op.rope.pairs) prefetch_to_l2(op.rope.turns + lane());
   begin_short_kernel();
   if (head < 0) {
@@ -110,7 +106,7 @@ __global__ __launch_bounds__(kWarps* kWarpSize) void rope_and_cache_kernel(const
 }  // namespace
 
 void rope_and_cache(const Stream& stream, const RopeAndCache& op) {
-  const int tasks = op.cache.layers + ceil_div(op.heads, kHeadsPerWarp);
+  const int tasks = op.layers() + ceil_div(op.heads, kHeadsPerWarp);
   const Grid grid{dim3(op.rows.count, ceil_div(tasks, kWarps)), kWarps * kWarpSize};
   launch(stream, rope_and_cache_kernel, grid, op);
 }

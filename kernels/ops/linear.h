@@ -20,7 +20,7 @@ struct Routing {
 
 /// Up to here, a GPU quantises a shared input inside the GEMM. Each tile does so again, so more rows get a kernel of
 /// their own first. The quantised values are the same either way.
-inline constexpr int kMostRowsQuantisedInProduct = 8;
+inline constexpr int kMostRowsQuantisedInGemm = 8;
 
 /// out = in W^T, summed in fp32. With FP8 weights the input is FP8 too: as given, or else quantised on the way in.
 ///

@@ -3,7 +3,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "model/checkpoint/model_folder.h"
 
 namespace dspark {
 namespace {
@@ -56,10 +55,7 @@ void Checkpoint::refuse_many_missing_shards(const std::vector<std::string_view>&
 const StoredTensor& Checkpoint::tensor(const std::string& name) { return shard_of(name).tensor(name); }
 
 const QuantizationConfig& Checkpoint::quantization() {
-  if (!quantization_) {
-    const fs::path file = folder_ / "config.json";
-    quantization_ = is_missing(file) ? QuantizationConfig{} : read_quantization_config(JsonValue::read(file));
-  }
+  if (!quantization_) quantization_ = read_quantization_config(config());
   return *quantization_;
 }
 

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "model/checkpoint/model_folder.h"
 #include "model/checkpoint/quantization_config.h"
 #include "model/checkpoint/safetensors.h"
 #include "model/checkpoint/shard_index.h"
@@ -28,6 +29,7 @@ class Checkpoint {
   void refuse_many_missing_shards(const std::vector<std::string_view>& names) const;
   /// Valid for as long as the checkpoint is.
   const StoredTensor& tensor(const std::string& name);
+  JsonValue config() const { return read_model_config_if_any(folder_); }
   /// Read from config.json when first asked for, so that plain tensors load whatever that says of the others.
   const QuantizationConfig& quantization();
 

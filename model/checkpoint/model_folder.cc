@@ -121,6 +121,11 @@ std::string download_advice(const fs::path& folder, const std::string& file) {
                      in_default_cache ? "" : " --cache-dir " + shell_word(repo.parent_path().string()));
 }
 
+JsonValue read_model_config_if_any(const fs::path& folder) {
+  const fs::path file = folder / "config.json";
+  return folder.empty() || is_missing(file) ? JsonValue::parse("{}", file.string()) : JsonValue::read(file);
+}
+
 JsonValue read_model_config(const fs::path& folder) {
   constexpr const char* kFile = "config.json";
   check_model_folder(folder);

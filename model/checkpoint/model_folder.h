@@ -23,5 +23,7 @@ std::string download_advice(const std::filesystem::path& folder, const std::stri
 
 /// The folder's config.json.
 JsonValue read_model_config(const std::filesystem::path& folder);
+/// One without keys if there is none, as in a folder with only the shards that a drafter borrows from.
+JsonValue read_model_config_if_any(const std::filesystem::path& folder);
 
 }  // namespace dspark

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "base/json.h"
 
 namespace dspark {
 
-/// Rotary position embedding, with the YaRN formulae already applied.
+/// Rotary position embedding, with its scaling already applied.
 struct RopeConfig {
   /// Radians per position, for each pair of channels.
   std::vector<double> frequencies;
@@ -20,8 +21,12 @@ struct RopeConfig {
   friend bool operator==(const RopeConfig&, const RopeConfig&) = default;
 };
 
-/// Reads a config.json's `rope_parameters`, or the older `rope_scaling`, for queries of `nope_dim` plain and
-/// `rope_dim` rotated channels. Refuses any scaling but YaRN.
-RopeConfig read_rope_config(const JsonValue& config, int nope_dim, int rope_dim);
+/// For MLA, as DeepSeek's code reads it: a config.json's `rope_parameters`, or the older `rope_scaling`, for queries of
+/// `nope_dim` plain and `rope_dim` rotated channels. Refuses any scaling but YaRN.
+RopeConfig read_mla_rope(const JsonValue& config, int nope_dim, int rope_dim);
+
+/// For GQA, as transformers reads it: whole heads rotate, with YaRN's, Llama 3's or no scaling. Without a
+/// `default_theta`, the config must give one.
+RopeConfig read_gqa_rope(const JsonValue& config, int head_dim, std::optional<double> default_theta = {});
 
 }  // namespace dspark

@@ -10,26 +10,25 @@ ContextActivations ContextActivations::allocate(Arena& arena, const DrafterConfi
           .normed_taps = of_width(config.norm_taps ? tap_row : 0),
           .partial = of_width(shape.hidden),
           .normed = arena.gemm_input(rows, shape.hidden, shape.format),
-          .latents = of_width(config.layers * shape.cache_row())};
+          .keys_and_values = of_width(config.layers * shape.attention.kv_width())};
 }
 
 ContextActivations ContextActivations::first_rows(int rows) const {
   ContextActivations a = *this;
-  a.taps.rows = a.normed_taps.rows = a.partial.rows = a.latents.rows = rows;
+  a.taps.rows = a.normed_taps.rows = a.partial.rows = a.keys_and_values.rows = rows;
   a.normed = normed.resized(rows);
   return a;
 }
 
 Activations Activations::allocate(Arena& arena, const ShardShape& shape, int rows, Extras extras) {
   const auto of_width = [&](int cols) { return arena.matrix<Bf16>(rows, cols); };
-  const int vocabulary = padded(shape.vocabulary);
+  const int vocabulary = padded(shape.draft_vocabulary);
   const bool fp8 = shape.format == WeightFormat::kFp8;
   return {.residual = of_width(shape.hidden),
           // The confidence head reads it too.
           .normed = {of_width(shape.hidden), fp8 ? arena.fp8_rows(rows, shape.hidden) : Fp8Rows{}},
           .partial = of_width(shape.hidden),
-          .mla = MlaActivations::allocate(arena, shape.mla, rows,
-                                          {shape.format, shape.value_padding, extras.batch_invariant}),
+          .attention = shape.attention.allocate(arena, rows, extras.batch_invariant),
           .mlp = MlpActivations::allocate(arena, rows, padded(shape.mlp), shape.format),
           .base_logits = of_width(vocabulary),
           .logits = arena.matrix<float>(rows, extras.logits ? vocabulary : 0),
@@ -41,7 +40,7 @@ Activations Activations::first_rows(int rows) const {
   Activations a = *this;
   a.residual.rows = a.partial.rows = a.base_logits.rows = a.logits.rows = rows;
   a.normed = normed.resized(rows);
-  a.mla = mla.first_rows(rows);
+  a.attention = attention.first_rows(rows);
   a.mlp = mlp.first_rows(rows);
   return a;
 }

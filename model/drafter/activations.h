@@ -1,7 +1,6 @@
 #pragma once
 
 #include "model/drafter/drafter_shape.h"
-#include "model/layers/mla.h"
 #include "model/layers/mlp.h"
 
 namespace dspark {
@@ -18,7 +17,7 @@ struct ContextActivations {
   Matrix<Bf16> normed_taps;  // only with fc_norm
   Matrix<Bf16> partial;
   Activation<Bf16> normed;
-  Matrix<Bf16> latents;  // every layer's
+  Matrix<Bf16> keys_and_values;  // every layer's
 };
 
 /// The blocks' intermediate values: a row for each token of each block. All layers use the same buffers.
@@ -37,7 +36,7 @@ struct Activations {
   Activation<Bf16> normed;
   Matrix<Bf16> partial;
 
-  MlaActivations mla;
+  AttentionActivations attention;
   MlpActivations mlp;
 
   Matrix<Bf16> base_logits;

@@ -1,28 +1,15 @@
 #include "model/drafter/context_encoder.h"
 
-#include "kernels/ops/norm_latents.h"
 #include "kernels/phase.h"
 
 namespace dspark {
-namespace {
-
-/// Of each layer's stacked projections, the rows after the query's.
-Weight key_value_rows(Weight stacked, int query_rank) {
-  stacked = stacked.rows({query_rank, stacked.outputs});
-  stacked.name = "context_kv";
-  return stacked;
-}
-
-}  // namespace
 
 ContextEncoder::ContextEncoder(const Parts& parts)
     : columns_{parts.shape.tap_columns.begin, parts.shape.tap_columns.begin + padded(parts.shape.tap_columns)},
       projection_(parts.weights.linear("context_proj")),
       norm_(parts.hidden_norm("context_norm")),
-      to_latents_(key_value_rows(parts.weights.linear("qkv_a_proj"), parts.shape.mla.query_rank)),
-      latent_norm_(parts.latent_norm(0)),
-      rope_(parts.rope) {
-  const Matrix<const Bf16> weights = parts.weights.matrix("fc_norm");
+      attention_(parts.attention(0)) {
+  const Matrix<const Bf16> weights = parts.weights.matrix_if(parts.config.norm_taps, "fc_norm");
   for (int tap = 0; tap < weights.rows; ++tap) {
     const Range columns{tap * weights.cols, (tap + 1) * weights.cols};
     if (columns.begin < columns_.end && columns_.begin < columns.end) {
@@ -39,12 +26,7 @@ void ContextEncoder::forward(const Pass& pass, const ContextActivations& a) cons
   const Matrix<Bf16> taps = tap_norms_.empty() ? a.taps : a.normed_taps;
   pass.ops.run(Linear{taps.columns(columns_), projection_, a.partial});
   pass.group.reduce(a.partial, {.norm = norm_, .out = a.normed});
-  pass.ops.run(Linear{a.normed, to_latents_, a.latents});
-  pass.ops.run(NormLatents{.latents = a.latents,
-                           .layers = pass.cache.layers,
-                           .latent_width = pass.cache.latent_width,
-                           .norm = latent_norm_});
-  pass.ops.run(RopeAndCache{.rows = pass.batch.context, .rope = rope_, .latents = a.latents, .cache = pass.cache});
+  attention_.write_context(pass.ops, pass.cache, pass.batch.context, a.normed, a.keys_and_values);
 }
 
 }  // namespace dspark

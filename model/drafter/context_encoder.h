@@ -26,9 +26,7 @@ class ContextEncoder {
   Range columns_;
   Weight projection_;
   Norm norm_;
-  Weight to_latents_;
-  Norm latent_norm_;
-  Rope rope_;
+  Attention attention_;
 };
 
 }  // namespace dspark

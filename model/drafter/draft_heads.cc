@@ -5,17 +5,20 @@
 namespace dspark {
 
 DraftHeads::DraftHeads(const Parts& parts)
-    : vocabulary_(parts.shape.vocabulary),
+    : vocabulary_(parts.shape.draft_vocabulary.moved(parts.vocabulary.first_id())),
+      tokens_(parts.vocabulary.device_tokens()),
+      first_id_(parts.vocabulary.first_id()),
       whole_vocabulary_(parts.shape.ranks == 1),
       logit_scale_(parts.config.logit_scale),
       lm_head_(parts.weights.linear("lm_head")),
-      markov_embedding_(parts.weights.matrix("markov_w1")),
-      markov_projection_(parts.weights.linear("markov_w2")),
+      markov_embedding_(parts.weights.matrix_if(parts.config.markov_rank > 0, "markov_w1")),
+      markov_projection_(parts.weights.linear_if(parts.config.markov_rank > 0, "markov_w2")),
       confidence_embedding_(parts.config.confidence_reads_markov ? markov_embedding_ : Matrix<const Bf16>{}),
-      confidence_weight_(parts.weights.matrix("confidence_weight").data),
-      confidence_bias_(parts.weights.matrix("confidence_bias").data),
-      coarse_lm_head_(parts.weights.linear("coarse_lm_head")),
-      coarse_projection_(parts.weights.linear("coarse_markov_w2")) {
+      confidence_weight_(parts.weights.matrix_if(parts.config.confidence_head, "confidence_weight").data),
+      confidence_bias_(parts.weights.matrix_if(parts.config.confidence_head, "confidence_bias").data),
+      coarse_lm_head_(parts.weights.linear_if(parts.certified_argmax, "coarse_lm_head")),
+      coarse_projection_(
+          parts.weights.linear_if(parts.certified_argmax && parts.config.markov_rank > 0, "coarse_markov_w2")) {
   if (coarse_lm_head_.data == nullptr) return;
   estimated_lm_head_ = {parts.weights.matrix("lm_head"), parts.weights.error_norms("coarse_lm_head")};
   if (coarse_projection_.data == nullptr) return;
@@ -53,6 +56,8 @@ void DraftHeads::forward(const Pass& pass, const Activations& a) const {
                           .embedding = confidence_embedding_,
                           .weight = confidence_weight_,
                           .bias = confidence_bias_,
+                          .tokens = tokens_,
+                          .first_id = first_id_,
                           .out = batch.results});
 }
 

@@ -19,7 +19,10 @@ class DraftHeads {
   /// Takes one step with estimates from the coarse copies, then settles it.
   void certify(const Pass& pass, const Activations& a, const MarkovChain& step, Matrix<const Bf16> hidden) const;
 
+  /// This rank's share, in the chain's ids.
   Range vocabulary_;
+  const int32_t* tokens_;
+  int first_id_;
   bool whole_vocabulary_;
   float logit_scale_;
   Weight lm_head_;

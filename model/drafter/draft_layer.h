@@ -14,7 +14,7 @@ class DraftLayer {
   void forward(const Pass& pass, const Activations& a) const;
 
  private:
-  Mla attention_;
+  Attention attention_;
   Norm mlp_norm_;
   Mlp mlp_;
   Norm next_norm_;

@@ -1,7 +1,5 @@
 #include "model/drafter/drafter_model.h"
 
-#include <numbers>
-
 #include "kernels/ops/embed.h"
 
 namespace dspark {
@@ -24,16 +22,6 @@ void DrafterModel::draft(const Pass& pass, const Activations& a) const {
   pass.group.reduce(a.partial, {.residual = a.residual, .starts_residual = true, .norm = first_norm_, .out = a.normed});
   for (const DraftLayer& layer : layers_) layer.forward(pass, a);
   heads_.forward(pass, a);
-}
-
-Rope upload_rope(const RopeConfig& rope, Arena& arena, Device& device) {
-  std::vector<double> turns = rope.frequencies;
-  for (double& frequency : turns) frequency /= 2 * std::numbers::pi;
-  const auto pairs = static_cast<int>(turns.size());
-  const Matrix<double> resident = arena.matrix<double>(1, pairs);
-  device.copy(resident, {turns.data(), 1, pairs});
-  device.wait();
-  return {resident.data, pairs, static_cast<float>(rope.amplitude), rope.interleaved};
 }
 
 }  // namespace dspark

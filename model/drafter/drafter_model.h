@@ -30,7 +30,4 @@ class DrafterModel {
   DraftHeads heads_;
 };
 
-/// Puts the config's frequencies into `arena`, on `device`.
-Rope upload_rope(const RopeConfig& rope, Arena& arena, Device& device);
-
 }  // namespace dspark

@@ -1,38 +1,46 @@
 #pragma once
 
+#include <optional>
+
 #include "model/drafter/drafter_config.h"
-#include "model/weights/shard.h"
+#include "model/layers/attention.h"
 
 namespace dspark {
 
 /// The drafter's sizes on one rank, padded as they lie in memory.
 struct ShardShape {
-  ShardShape(const DrafterConfig& config, Shard shard, WeightFormat weights)
+  /// `window` caps the context rows that each layer sees, beyond the config's own windows.
+  ShardShape(const DrafterConfig& config, Shard shard, WeightFormat weights, std::optional<int> window = {})
       : ranks(shard.ranks),
         format(weights),
-        heads(shard.heads(config.mla.heads)),
+        attention(config.attention, shard, weights, cache_layout(config, window)),
         mlp(shard.part(config.mlp, weights)),
         vocabulary(shard.part(config.vocabulary)),
+        draft_vocabulary(shard.part(config.draft_vocabulary)),
         tap_columns(shard.part(config.taps() * padded(config.tap_width), weights)),
         hidden(padded(config.hidden)),
-        tap_width(padded(config.tap_width)),
-        mla(padded(config.mla, heads)),
-        value_padding(padding_before(heads.begin * mla.value_dim, weights)) {}
+        tap_width(padded(config.tap_width)) {}
 
-  int cache_row() const { return mla.latent_rank + mla.rope_dim; }
+  static CacheLayout cache_layout(const DrafterConfig& config, std::optional<int> window) {
+    std::vector<CacheLayout::Layer> layers;
+    for (AttentionMask mask : config.masks) {
+      mask.context_window = std::min(mask.context_window, window.value_or(kNoWindow));
+      layers.push_back({static_cast<int>(layers.size()), mask});
+    }
+    return CacheLayout(std::move(layers));
+  }
 
   int ranks;
   WeightFormat format;
-  Range heads;
+  AttentionShard attention;
   Range mlp;
+  /// Of the embedding, and of the LM head.
   Range vocabulary;
+  Range draft_vocabulary;
   /// Of a row of padded taps: the context projection is split by input.
   Range tap_columns;
   int hidden;
   int tap_width;
-  MlaShape mla;
-  /// The zero columns before o_proj's first head.
-  int value_padding;
 };
 
 }  // namespace dspark

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "model/drafter/draft_vocabulary.h"
 #include "model/layers/layer_table.h"
 
 namespace dspark {
@@ -13,13 +13,6 @@ namespace {
 /// A matrix that a GEMM reads.
 WeightSpec gemm(const char* name, WeightFormat format, std::vector<Slice> slices) {
   return {.name = name, .slices = std::move(slices), .format = format};
-}
-
-/// Padding between heads or taps would move the columns after it off the grid of their scales.
-void check_unpadded(std::string_view key, int width, WeightFormat format) {
-  if (format == WeightFormat::kBf16 || width == padded(width)) return;
-  refuse("drafter.weights is {}, which needs the drafter's {} to be a multiple of {}, but it is {}; use bf16",
-         name_of(format), key, kVectorWidth, width);
 }
 
 /// The stored columns of `context_proj` that meet this rank's columns of a row of padded taps.
@@ -47,21 +40,13 @@ void add_context(WeightTable& table, const DrafterConfig& config, const ShardSha
       {"context_norm", kNoLayer, {vector_slice({"context_norm.weight", "hidden_norm.weight"}, config.hidden)}});
 }
 
-/// The layers' projections into the latents lie in one matrix, so that the context can take all their key and value
-/// rows in one GEMM with no second copy.
 void add_layers(WeightTable& table, const DrafterConfig& config, const ShardShape& shape) {
-  WeightSpec projections{.name = "qkv_a_proj", .groups = config.layers, .format = shape.format};
-  WeightSpec norms{.name = "kv_a_layernorm"};
+  shape.attention.add_weights(table, "layers.", config.hidden);
   for (int l = 0; l < config.layers; ++l) {
     const LayerTable layer{table, l, fmt::format("layers.{}.", l), config.hidden};
-    for (const Slice& slice : layer.latent_projections(config.mla)) projections.slices.push_back(slice);
-    norms.slices.push_back(vector_slice(layer.weight("self_attn.kv_a_layernorm"), config.mla.latent_rank));
     layer.add_norms();
-    layer.add_mla_heads(config.mla, shape.heads, shape.format);
     layer.add_mlp("mlp", "", part(config.mlp, shape.mlp), shape.format);
   }
-  table.push_back(projections);
-  table.push_back(norms);
 }
 
 /// Of the table's last weight.
@@ -73,21 +58,30 @@ void add_coarse_copy(WeightTable& table, const char* name) {
 
 void add_vocabulary(WeightTable& table, const DrafterConfig& config, const ShardShape& shape, bool coarse_copies) {
   const Axis hidden = whole(config.hidden);
-  const Axis tokens = part(config.vocabulary, shape.vocabulary);
+  const Axis drafts = part(config.draft_vocabulary, shape.draft_vocabulary);
   const TensorName embedding{.name = "embed_tokens.weight",
                              .in_target = {"language_model.model.embed_tokens.weight", "model.embed_tokens.weight"}};
-  const TensorName lm_head{.name = "lm_head.weight", .in_target = {"language_model.lm_head.weight", "lm_head.weight"}};
-  table.push_back({.name = "embed_tokens", .slices = {{embedding, tokens, hidden}}, .lookup = true});
+  TensorName lm_head{"lm_head.weight"};
+  if (!config.has_reduced_vocabulary()) {
+    lm_head.in_target = {"language_model.lm_head.weight", "lm_head.weight"};
+    lm_head.in_tied_target = embedding.in_target;
+  }
+  table.push_back({.name = "embed_tokens",
+                   .slices = {{embedding, part(config.vocabulary, shape.vocabulary), hidden}},
+                   .lookup = true});
   table.push_back({"final_norm", kNoLayer, {vector_slice({"final_norm.weight", "norm.weight"}, config.hidden)}});
-  table.push_back(gemm("lm_head", shape.format, {{lm_head, tokens, hidden}}));
+  table.push_back(gemm("lm_head", shape.format, {{lm_head, drafts, hidden}}));
   if (coarse_copies) add_coarse_copy(table, "coarse_lm_head");
   if (config.markov_rank == 0) return;
 
   const Axis rank = whole(config.markov_rank);
   const Slice w1{{"markov_head.markov_w1.weight"}, whole(config.vocabulary), rank};
   table.push_back({.name = "markov_w1", .slices = {w1}, .lookup = true});
+  // Room for the rows that DraftVocabulary gathers.
+  if (config.has_reduced_vocabulary())
+    table.back().slices.push_back({w1.tensor, part(config.vocabulary, {0, config.draft_vocabulary}), rank});
   const WeightFormat format = shape.format == WeightFormat::kMxfp4 ? WeightFormat::kFp8 : shape.format;
-  table.push_back(gemm("markov_w2", format, {{{"markov_head.markov_w2.weight"}, tokens, rank}}));
+  table.push_back(gemm("markov_w2", format, {{{"markov_head.markov_w2.weight"}, drafts, rank}}));
   if (coarse_copies) add_coarse_copy(table, "coarse_markov_w2");
 }
 
@@ -101,7 +95,6 @@ void add_confidence(WeightTable& table, const DrafterConfig& config) {
 }  // namespace
 
 WeightTable drafter_weights(const DrafterConfig& config, const ShardShape& shape, bool certified_argmax) {
-  check_unpadded("v_head_dim", config.mla.value_dim, shape.format);
   check_unpadded("target_hidden_size", config.tap_width, shape.format);
   WeightTable table;
   add_context(table, config, shape);
@@ -110,5 +103,12 @@ WeightTable drafter_weights(const DrafterConfig& config, const ShardShape& shape
   if (config.confidence_head) add_confidence(table, config);
   return table;
 }
+
+DrafterFiles::DrafterFiles(const WeightTable& table, const DrafterConfig& config, const std::filesystem::path& folder,
+                           const std::filesystem::path& target)
+    : weights(
+          table, folder, target,
+          [&](std::string_view name) { return config.has_reduced_vocabulary() && (name == "d2t" || name == "t2d"); }),
+      draft_tokens(read_draft_tokens(weights.checkpoint(), config)) {}
 
 }  // namespace dspark

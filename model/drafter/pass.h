@@ -7,6 +7,7 @@
 #include "kernels/ops/emit_drafts.h"
 #include "kernels/ops/markov_chain.h"
 #include "kernels/ops/rope_and_cache.h"
+#include "model/drafter/draft_vocabulary.h"
 #include "model/drafter/drafter_shape.h"
 #include "model/layers/blocks.h"
 #include "model/weights/weights.h"
@@ -19,14 +20,15 @@ struct Parts {
   const ShardShape& shape;
   const Weights& weights;
   Rope rope;
+  const DraftVocabulary& vocabulary;
+  bool certified_argmax = false;
 
   Norm norm(const Bf16* weight, int width) const { return {weight, width, config.norm_epsilon}; }
   Norm hidden_norm(std::string_view name, int layer = kNoLayer) const {
     return norm(weights.matrix(name, layer).data, config.hidden);
   }
-  /// With the norm weights of `layer` and all after it.
-  Norm latent_norm(int layer) const {
-    return norm(weights.matrix("kv_a_layernorm").row(layer), config.mla.latent_rank);
+  Attention attention(int layer) const {
+    return {shape.attention, weights, layer, rope, config.rope.softmax_scale, config.norm_epsilon};
   }
 };
 
@@ -47,7 +49,7 @@ struct Batch {
 struct Pass {
   Operations& ops;
   Group& group;
-  Cache cache;
+  CacheMemory cache;
   Batch batch;
 };
 

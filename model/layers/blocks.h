@@ -2,7 +2,10 @@
 
 #include <cstdint>
 
+#include "kernels/attention.h"
 #include "kernels/cache.h"
+#include "kernels/rope.h"
+#include "kernels/segment.h"
 
 namespace dspark {
 
@@ -11,9 +14,32 @@ namespace dspark {
 struct Blocks {
   Rows rows;
   const int32_t* tokens = nullptr;
+  /// Under the first page table. Those under the others follow in the same arrays.
   Sequences sequences;
+  /// Only for attention that takes whole prompts: each sequence's own rows, in place of equal blocks.
+  Segments prompts;
 
   int rows_each() const { return rows.count / sequences.count; }
+
+  Blocks under_table(int table) const {
+    Blocks view = *this;
+    view.rows = {rows.count, rows.positions, rows.slots + table * rows.count};
+    view.sequences.lengths += table * sequences.count;
+    view.sequences.page_starts += table * sequences.count;
+    return view;
+  }
+};
+
+/// Where one attention layer lies among a model's, and what its config says besides sizes.
+struct AttentionSetup {
+  /// Among the model's layers, and in its CacheLayout.
+  int layer = 0;
+  int place = 0;
+  AttentionMask mask;
+  Rope rope;
+  float scale = 1;
+  /// Of the norms within attention.
+  float epsilon = 0;
 };
 
 }  // namespace dspark

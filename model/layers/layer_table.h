@@ -4,13 +4,23 @@
 #include <string_view>
 #include <vector>
 
-#include "model/layers/mla_shape.h"
 #include "model/weights/weight_table.h"
 
 namespace dspark {
 
-/// A whole vector.
-inline Slice vector_slice(TensorName name, int width) { return {std::move(name), {}, whole(width)}; }
+/// Some of a vector, or all of it.
+Slice vector_slice(TensorName name, Axis kept);
+inline Slice vector_slice(TensorName name, int width) { return vector_slice(std::move(name), whole(width)); }
+
+/// A width that the GPU kernels limit, by its name in config.json.
+struct GpuLimit {
+  const char* name = nullptr;
+  int width = 0;
+  int most = 0;
+};
+
+/// Refuses a `width` that needs padding, which would move the columns after it off the grid of `format`'s scales.
+void check_unpadded(std::string_view key, int width, WeightFormat format);
 
 /// Adds one layer's weights to a table. It knows the modules that a drafter's layers and a target's have in common.
 struct LayerTable {
@@ -21,6 +31,7 @@ struct LayerTable {
   int hidden = 0;
 
   TensorName weight(std::string_view module) const;
+  TensorName bias(std::string_view module) const;
 
   /// The reference is valid until the next is added.
   WeightSpec& add(const char* name, std::vector<Slice> slices, WeightFormat format = WeightFormat::kBf16) const;
@@ -31,11 +42,6 @@ struct LayerTable {
   /// `alias` is what some exporters call the module, if anything.
   void add_mlp(std::string_view module, std::string_view alias, const Axis& inner,
                WeightFormat format = WeightFormat::kBf16) const;
-
-  /// The query's, if it has a latent, and the cache row's.
-  std::vector<Slice> latent_projections(const MlaShape& mla) const;
-  /// All of MLA that follows those, apart from the cache row's norm.
-  void add_mla_heads(const MlaShape& mla, Range heads, WeightFormat format) const;
 };
 
 }  // namespace dspark

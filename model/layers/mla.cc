@@ -1,23 +1,42 @@
 #include "model/layers/mla.h"
 
-#include "kernels/ops/attention.h"
+#include "kernels/ops/elementwise.h"
+#include "kernels/ops/linear.h"
+#include "kernels/ops/mla_attention.h"
 #include "kernels/ops/norm_latents.h"
+#include "kernels/ops/rope_and_cache.h"
 
 namespace dspark {
+namespace {
 
-MlaActivations MlaActivations::allocate(Arena& arena, const MlaShape& shape, int rows, Needs needs) {
-  const auto of_width = [&](int cols) { return arena.matrix<Bf16>(rows, cols); };
-  const int cache_row = shape.latent_rank + shape.rope_dim;
-  const int64_t parts_bytes = needs.batch_invariant ? fixed_parts_bytes(rows, shape.heads, shape.latent_rank) : 0;
-  return {.latents = of_width(shape.query_rank + cache_row),
-          .query_latent = arena.gemm_input(rows, shape.query_rank, needs.format),
-          .queries = of_width(shape.heads * (shape.nope_dim + shape.rope_dim)),
-          .absorbed_queries = of_width(shape.heads * cache_row),
-          .attended = of_width(shape.heads * shape.latent_rank),
-          .values = of_width(needs.value_padding + shape.heads * shape.value_dim),
-          .gates = of_width(needs.output_gate ? shape.heads * shape.value_dim : 0),
-          .attention_parts = arena.array<std::byte>(parts_bytes)};
+/// All that follows the projections into the latents, apart from the cache row's norm.
+void add_heads(const LayerTable& layer, const MlaShape& mla, Range heads, WeightFormat format) {
+  const Axis query_heads = sections({mla.nope_dim, mla.rope_dim}, mla.heads, heads);
+  if (mla.query_rank == 0) {
+    layer.add("q_b_proj", {{layer.weight("self_attn.q_proj"), query_heads, whole(layer.hidden)}}, format);
+  } else {
+    layer.add("q_a_layernorm", {vector_slice(layer.weight("self_attn.q_a_layernorm"), mla.query_rank)});
+    layer.add("q_b_proj", {{layer.weight("self_attn.q_b_proj"), query_heads, whole(mla.query_rank)}}, format);
+  }
+  Axis value_heads = sections({mla.value_dim}, mla.heads, heads);
+  if (mla.output_gate) layer.add("g_proj", {{layer.weight("self_attn.g_proj"), value_heads, whole(layer.hidden)}});
+  value_heads.padding = padding_before(heads.begin * mla.value_dim, format);
+  layer.add("o_proj", {{layer.weight("self_attn.o_proj"), whole(layer.hidden), value_heads}}, format);
+
+  // Absorbed attention applies each head's key rows, transposed, to the query, and its value rows to the output.
+  const TensorName kv_b = layer.weight("self_attn.kv_b_proj");
+  const Axis kv_heads = sections({mla.nope_dim, mla.value_dim}, mla.heads, heads);
+  std::vector<Slice> keys;
+  std::vector<Slice> values;
+  for (size_t run = 0; run < kv_heads.runs.size(); run += 2) {
+    keys.push_back({kv_b, lone_part(kv_heads.extent, kv_heads.runs[run]), whole(mla.latent_rank), true});
+    values.push_back({kv_b, lone_part(kv_heads.extent, kv_heads.runs[run + 1]), whole(mla.latent_rank)});
+  }
+  layer.add("w_uk", std::move(keys), format).groups = heads.size();
+  layer.add("w_uv", std::move(values), format).groups = heads.size();
 }
+
+}  // namespace
 
 MlaActivations MlaActivations::first_rows(int rows) const {
   MlaActivations a = *this;
@@ -26,46 +45,118 @@ MlaActivations MlaActivations::first_rows(int rows) const {
   return a;
 }
 
-Mla::Mla(const Weights& weights, int layer, const Config& config)
-    : own_(config),
-      to_queries_(weights.linear("q_b_proj", layer)),
-      absorb_keys_(weights.linear("w_uk", layer)),
-      to_values_(weights.linear("w_uv", layer)),
-      output_(weights.linear("o_proj", layer)) {}
+MlaShard::MlaShard(const MlaShape& sizes, Shard shard, WeightFormat weights)
+    : shape(sizes),
+      heads(shard.heads(shape.heads)),
+      format(weights),
+      own{.heads = heads.size(),
+          .query_rank = padded(shape.query_rank),
+          .latent_rank = padded(shape.latent_rank),
+          .nope_dim = padded(shape.nope_dim),
+          .rope_dim = padded(shape.rope_dim),
+          .value_dim = padded(shape.value_dim)},
+      value_padding(padding_before(heads.begin * own.value_dim, weights)) {}
 
-void Mla::attend(Operations& ops, const Cache& caches, const Blocks& blocks, Activation<const Bf16> in,
-                 const MlaActivations& a) const {
-  const Cache cache = caches.layer(own_.cache_layer);
-  const int heads = to_values_.groups;
-  const int query_rank = a.query_latent.cols;
+void MlaShard::add_weights(std::span<const LayerTable> layers) const {
+  check_unpadded("v_head_dim", shape.value_dim, format);
+  WeightSpec projections{.name = "qkv_a_proj", .groups = static_cast<int>(layers.size()), .format = format};
+  WeightSpec norms{.name = "kv_a_layernorm"};
+  for (const LayerTable& layer : layers) {
+    const Axis hidden = whole(layer.hidden);
+    if (shape.query_rank > 0)
+      projections.slices.push_back({layer.weight("self_attn.q_a_proj"), whole(shape.query_rank), hidden});
+    projections.slices.push_back(
+        {layer.weight("self_attn.kv_a_proj_with_mqa"), sections({shape.latent_rank, shape.rope_dim}), hidden});
+    norms.slices.push_back(vector_slice(layer.weight("self_attn.kv_a_layernorm"), shape.latent_rank));
+    add_heads(layer, shape, heads, format);
+  }
+  layers.front().table.insert(layers.front().table.end(), {projections, norms});
+}
+
+MlaActivations MlaShard::allocate(Arena& arena, int rows, bool batch_invariant) const {
+  const auto of_width = [&](int cols) { return arena.matrix<Bf16>(rows, cols); };
+  const int parts = batch_invariant ? fixed_mla_parts(own.heads) : 0;
+  return {.latents = of_width(own.query_rank + kv_width()),
+          .query_latent = arena.gemm_input(rows, own.query_rank, format),
+          .queries = of_width(own.heads * (own.nope_dim + own.rope_dim)),
+          .absorbed_queries = of_width(own.heads * kv_width()),
+          .attended = of_width(own.heads * own.latent_rank),
+          .values = of_width(value_padding + value_width()),
+          .gates = of_width(shape.output_gate ? value_width() : 0),
+          .attention_parts =
+              arena.array<std::byte>(attention_parts_bytes(int64_t{rows} * own.heads, parts, own.latent_rank))};
+}
+
+std::vector<GpuLimit> MlaShard::gpu_limits() const {
+  return {{"kv_lora_rank", own.latent_rank, kMaxGpuLatentWidth},
+          {"kv_lora_rank + qk_rope_head_dim", kv_width(), kMaxGpuCacheRowWidth},
+          {"q_lora_rank", own.query_rank, kMaxNormWidth}};
+}
+
+Mla::Mla(const MlaShard& shard, const Weights& weights, const AttentionSetup& setup)
+    : shard_(shard),
+      setup_(setup),
+      to_latents_(weights.linear("qkv_a_proj")),
+      latent_norms_(weights.matrix("kv_a_layernorm")),
+      query_norm_{weights.matrix_if(shard.own.query_rank > 0, "q_a_layernorm", setup.layer).data,
+                  shard.shape.query_rank, setup.epsilon},
+      to_queries_(weights.linear("q_b_proj", setup.layer)),
+      absorb_keys_(weights.linear("w_uk", setup.layer)),
+      to_values_(weights.linear("w_uv", setup.layer)),
+      to_gates_(weights.linear_if(shard.shape.output_gate, "g_proj", setup.layer)),
+      output_(weights.linear("o_proj", setup.layer)) {}
+
+void Mla::forward(Operations& ops, const CacheMemory& memory, const Blocks& blocks, Activation<const Bf16> in,
+                  const MlaActivations& a, Matrix<Bf16> out) const {
+  const LatentCache cache = shard_.cache(memory).layer(setup_.place % memory.layers);
+  const int query_rank = shard_.own.query_rank;
   const Matrix<Bf16> cache_rows = a.latents.columns({query_rank, a.latents.cols});
+  const Matrix<Bf16> values = a.values.columns({shard_.value_padding, a.values.cols});
 
-  ops.run(Linear{in, own_.to_latents, a.latents});
-  NormLatents norms{.latents = cache_rows, .latent_width = cache.latent_width, .norm = own_.latent_norm};
-  if (query_rank > 0)
-    norms.query = {a.latents.columns({0, query_rank}), {.norm = own_.query_norm, .out = a.query_latent}};
+  ops.run(Linear{in, to_latents_.only(setup_.place), a.latents});
+  NormLatents norms{.latents = cache_rows,
+                    .latent_width = cache.latent_width,
+                    .norm = {latent_norms_.row(setup_.place), shard_.shape.latent_rank, setup_.epsilon}};
+  if (query_rank > 0) norms.query = {a.latents.columns({0, query_rank}), {.norm = query_norm_, .out = a.query_latent}};
   ops.run(norms);
   ops.run(Linear{query_rank > 0 ? Activation<const Bf16>(a.query_latent) : in, to_queries_, a.queries});
   // These two fill the end and the start of each head's absorbed query.
   ops.run(RopeAndCache{.rows = blocks.rows,
-                       .rope = own_.rope,
+                       .rope = setup_.rope,
                        .latents = cache_rows,
                        .cache = cache,
-                       .heads = heads,
+                       .heads = shard_.own.heads,
                        .queries = a.queries,
                        .rotated_queries = a.absorbed_queries});
   ops.run(Linear{a.queries, absorb_keys_, a.absorbed_queries});
-  ops.run(Attention{.queries = a.absorbed_queries.data,
-                    .block_rows = blocks.rows_each(),
-                    .heads = heads,
-                    .cache = cache,
-                    .sequences = blocks.sequences,
-                    .scale = own_.scale,
-                    .causal = own_.causal,
-                    .out = a.attended.data,
-                    .fixed_parts = a.attention_parts,
-                    .upcoming = output_.quants()});
-  ops.run(Linear{a.attended, to_values_, head_values(a)});
+  ops.run(MlaAttention{.queries = a.absorbed_queries.data,
+                       .block_rows = blocks.rows_each(),
+                       .heads = shard_.own.heads,
+                       .cache = cache,
+                       .sequences = blocks.sequences,
+                       .scale = setup_.scale,
+                       .mask = setup_.mask,
+                       .out = a.attended.data,
+                       .fixed_parts = a.attention_parts,
+                       .upcoming = output_.quants()});
+  ops.run(Linear{a.attended, to_values_, values});
+  if (a.gates) {
+    ops.run(Linear{in, to_gates_, a.gates});
+    ops.run(SigmoidGate{{values, a.gates}});
+  }
+  ops.run(Linear{a.values, output_, out});
+}
+
+void Mla::write_context(Operations& ops, const CacheMemory& memory, const Rows& rows, Activation<const Bf16> in,
+                        Matrix<Bf16> scratch) const {
+  Weight to_cache_rows = to_latents_.rows({shard_.own.query_rank, to_latents_.outputs});
+  to_cache_rows.name = "context_kv";
+  ops.run(Linear{in, to_cache_rows, scratch});
+  ops.run(NormLatents{.latents = scratch,
+                      .layers = to_latents_.groups,
+                      .latent_width = shard_.own.latent_rank,
+                      .norm = {latent_norms_.data, shard_.shape.latent_rank, setup_.epsilon}});
+  ops.run(RopeAndCache{.rows = rows, .rope = setup_.rope, .latents = scratch, .cache = shard_.cache(memory)});
 }
 
 }  // namespace dspark

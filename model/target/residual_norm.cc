@@ -29,17 +29,17 @@ StreamActivations StreamActivations::first_rows(int rows) const {
 ResidualNorm ResidualNorm::before_attention(const TargetParts& parts, int layer) {
   const bool quantised_later = parts.config.layers[layer].kda && parts.shape.kda.overlap_gates;
   return {parts, 2 * layer, parts.norm("input_layernorm", layer, parts.config.hidden),
-          parts.weights.matrix("self_attention_res", layer), !quantised_later};
+          parts.weights.matrix_if(parts.config.residual_block > 0, "self_attention_res", layer), !quantised_later};
 }
 
 ResidualNorm ResidualNorm::before_mlp(const TargetParts& parts, int layer) {
   return {parts, 2 * layer + 1, parts.norm("post_attention_layernorm", layer, parts.config.hidden),
-          parts.weights.matrix("mlp_res", layer), false};
+          parts.weights.matrix_if(parts.config.residual_block > 0, "mlp_res", layer), false};
 }
 
 ResidualNorm ResidualNorm::before_head(const TargetParts& parts) {
   return {parts, 2 * parts.config.depth(), parts.norm("final_norm", kNoLayer, parts.config.hidden),
-          parts.weights.matrix("output_attn_res"), false};
+          parts.weights.matrix_if(parts.config.residual_block > 0, "output_attn_res"), false};
 }
 
 ResidualNorm::ResidualNorm(const TargetParts& parts, int earlier, const Norm& norm, Matrix<const Bf16> query,

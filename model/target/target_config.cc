@@ -5,124 +5,20 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "kernels/ops/delta_attention.h"
-#include "kernels/ops/experts.h"
 #include "model/checkpoint/config_checks.h"
 #include "model/checkpoint/model_folder.h"
 #include "model/checkpoint/quantization_config.h"
+#include "model/target/families.h"
 
 namespace dspark {
 namespace {
 
-int read_int_or(const JsonValue& value, int fallback, int least, int most) {
-  return value.present() ? read_int(value, least, most) : fallback;
-}
-
-/// Refuses anything but the one value, or none.
-void expect_only(const JsonValue& value, const nlohmann::json& only) {
-  if (value.present() && value.raw() != only) value.reject(fmt::format("dspark implements only {}", only.dump()));
-}
-
-void refuse_unimplemented(const JsonValue& json) {
-  refuse_foreign_settings(json);
-  // transformers, which writes layer_types, never rotates and has no such key.
-  if (!json["mla_use_nope"].boolean_or(json["layer_types"].present())) {
-    json["mla_use_nope"].reject("dspark's targets do not rotate; it must be true");
+void add_end_tokens(const JsonValue& value, TargetConfig& config) {
+  if (!value.present()) return;
+  for (const JsonValue& id : value.raw().is_array() ? value.elements() : std::vector{value}) {
+    const int token = read_int(id, 0, config.vocabulary - 1);
+    if (std::ranges::count(config.end_tokens, token) == 0) config.end_tokens.push_back(token);
   }
-  expect_only(json["num_nextn_predict_layers"], 0);
-}
-
-GateFunction read_gate(const JsonValue& json) {
-  const std::string name = json["hidden_act"].text_or("silu");
-  if (name == "silu") return {};
-  if (name != "situ") json["hidden_act"].reject(R"(dspark implements only "silu" and "situ")");
-  return {.gate_limit = static_cast<float>(json["activation_situ_beta"].number_or(1, 1e-6, 1e6)),
-          .up_limit = static_cast<float>(json["activation_situ_linear_beta"].number_or(0, 1e-6, 1e6))};
-}
-
-KdaConfig read_kda(const JsonValue& json) {
-  const JsonValue section = json["linear_attn_config"];
-  expect_only(section["short_conv_kernel_size"].or_else(json["linear_conv_kernel_dim"]), kConvolutionTaps);
-  const JsonValue width = section["head_dim"].or_else(json["linear_head_dim"]);
-  const KdaConfig kda{.heads = read_int(section["num_heads"].or_else(json["linear_num_heads"]), 1, kMaxCount),
-                      .width = read_int(width, 1, kMaxCount),
-                      .lower_bound = static_cast<float>(section["gate_lower_bound"].number_or(0, -100, -1e-6)),
-                      .full_rank_gate = section["use_full_rank_gate"].boolean_or(false)};
-  if (kda.width % kVectorWidth != 0) width.reject(fmt::format("must be a multiple of {}", kVectorWidth));
-  return kda;
-}
-
-MoeConfig read_moe(const JsonValue& json, bool packed) {
-  expect_only(json["moe_router_activation_func"], "sigmoid");
-  expect_only(json["num_expert_group"], 1);
-  expect_only(json["topk_group"], 1);
-  MoeConfig moe{.experts = read_int(json["num_experts"], 1, kMaxExperts),
-                .expert_width = read_int(json["moe_intermediate_size"], 1, kMaxWidth / 16),
-                .latent = read_int_or(json["routed_expert_hidden_size"], 0, 1, kMaxWidth),
-                .normalise = json["moe_renormalize"].boolean_or(true),
-                .scale = static_cast<float>(json["routed_scaling_factor"].number_or(1, 1e-6, 1e6)),
-                .packed = packed};
-  moe.per_token = read_int(json["num_experts_per_token"], 1, moe.experts);
-  moe.shared_width = moe.expert_width * read_int(json["num_shared_experts"], 1, 16);
-  if (moe.latent > 0 && !json["latent_moe_use_norm"].boolean_or(false)) {
-    json["latent_moe_use_norm"].reject("dspark implements routed_expert_hidden_size only with its norm");
-  }
-  return moe;
-}
-
-/// For each layer, whether one of transformers' lists says `yes`.
-std::vector<bool> read_layer_types(const JsonValue& list, int depth, std::string_view yes, std::string_view no) {
-  std::vector<bool> flags;
-  for (const JsonValue& type : list.elements()) {
-    if (type.text() != yes && type.text() != no) type.reject(fmt::format(R"(must be "{}" or "{}")", yes, no));
-    flags.push_back(type.text() == yes);
-  }
-  if (std::ssize(flags) < depth) list.reject(fmt::format("must name each of the {} layers", depth));
-  return flags;
-}
-
-std::vector<bool> read_kda_layers(const JsonValue& json, int depth) {
-  if (json["layer_types"].present()) {
-    return read_layer_types(json["layer_types"], depth, "linear_attention", "full_attention");
-  }
-  // Both lists count from 1. Their ends may lie past the depth of a model that was cut short.
-  const std::vector<int64_t> kda = json["linear_attn_config"]["kda_layers"].integers(1, kMaxCount);
-  const JsonValue others = json["linear_attn_config"]["full_attn_layers"];
-  const std::vector<int64_t> mla = others.integers(1, kMaxCount);
-  std::vector<bool> flags;
-  for (int l = 1; l <= depth; ++l) {
-    flags.push_back(std::ranges::count(kda, l) > 0);
-    if (flags.back() == (std::ranges::count(mla, l) > 0)) {
-      others.reject(fmt::format("layer {}, counting from 1, must be in either this or kda_layers", l));
-    }
-  }
-  return flags;
-}
-
-std::vector<bool> read_moe_layers(const JsonValue& json, int depth) {
-  if (json["mlp_layer_types"].present()) return read_layer_types(json["mlp_layer_types"], depth, "sparse", "dense");
-  const bool has_experts = read_int_or(json["num_experts"], 0, 0, kMaxExperts) > 0;
-  const int first = read_int_or(json["first_k_dense_replace"], 0, 0, kMaxCount);
-  const int every = read_int_or(json["moe_layer_freq"], 1, 1, kMaxCount);
-  std::vector<bool> flags(depth);
-  for (int l = first; l < depth; ++l) flags[l] = has_experts && l % every == 0;
-  return flags;
-}
-
-std::vector<LayerKind> read_layers(const JsonValue& json) {
-  const int depth = read_int(json["num_hidden_layers"], 1, kMaxCount);
-  const std::vector<bool> kda = read_kda_layers(json, depth);
-  const std::vector<bool> moe = read_moe_layers(json, depth);
-  std::vector<LayerKind> layers(depth);
-  for (int l = 0; l < depth; ++l) layers[l] = {.kda = kda[l], .moe = moe[l]};
-  return layers;
-}
-
-std::vector<int32_t> read_end_tokens(const JsonValue& value, int vocabulary) {
-  if (!value.present()) return {};
-  if (!value.raw().is_array()) return {read_int(value, 0, vocabulary - 1)};
-  const std::vector<int64_t> tokens = value.integers(0, vocabulary - 1);
-  return {tokens.begin(), tokens.end()};
 }
 
 }  // namespace
@@ -134,12 +30,16 @@ int TargetConfig::kda_layers(int layer) const {
 TargetConfig read_target_config(const std::filesystem::path& folder) {
   const JsonValue outer = read_model_config(folder);
   const std::string type = outer["model_type"].text_or("");
-  if (type == "k3_dspark") outer["model_type"].reject("this is a drafter, not its target; it belongs in drafter.path");
-  if (type != "kimi_k3" && type != "kimi_linear") {
-    outer["model_type"].reject(R"(dspark runs only "kimi_k3" and "kimi_linear" targets)");
+  if (type == "k3_dspark" ||
+      outer["target_layer_ids"].or_else(outer["dflash_config"]).or_else(outer["speculators_model_type"]).present()) {
+    refuse("{}: this is a drafter, not its target; it belongs in drafter.path", (folder / "config.json").string());
+  }
+  const bool is_dense = type == "llama" || type == "qwen2" || type == "qwen3";
+  if (!is_dense && type != "kimi_k3" && type != "kimi_linear") {
+    outer["model_type"].reject(R"(dspark runs only "kimi_k3", "kimi_linear", "llama", "qwen2" and "qwen3" targets)");
   }
   const JsonValue json = type == "kimi_k3" ? outer["text_config"] : outer;
-  refuse_unimplemented(json);
+  refuse_foreign_settings(json);
   const QuantMethod quantization = read_quantization_config(outer).method;
 
   TargetConfig config{
@@ -148,16 +48,11 @@ TargetConfig read_target_config(const std::filesystem::path& folder) {
       .mlp = read_int(json["intermediate_size"], 1, kMaxWidth),
       .vocabulary = read_int(json["vocab_size"], 1, kMaxVocabulary),
       .max_positions = read_int(json["max_position_embeddings"].or_else(json["model_max_length"]), 2, kMaxPositions),
-      .norm_epsilon = static_cast<float>(json["rms_norm_eps"].number(1e-30, 1)),
-      .layers = read_layers(json),
-      .gate = read_gate(json),
-      .residual_block = read_int_or(json["attn_res_block_size"], 0, 1, kMaxCount),
-      .mla = read_mla_shape(json),
-      .mla_output_gate = json["mla_use_output_gate"].boolean_or(false),
-      .kda = read_kda(json)};
-  config.end_tokens = read_end_tokens(json["eos_token_id"].or_else(outer["eos_token_id"]), config.vocabulary);
-  if (std::ranges::any_of(config.layers, &LayerKind::moe)) {
-    config.moe = read_moe(json, quantization == QuantMethod::kMxfp4);
+      .norm_epsilon = static_cast<float>(json["rms_norm_eps"].number(1e-30, 1))};
+  is_dense ? read_dense_layers(json, config) : read_kimi_layers(json, quantization == QuantMethod::kMxfp4, config);
+  add_end_tokens(json["eos_token_id"].or_else(outer["eos_token_id"]), config);
+  if (const std::filesystem::path file = folder / "generation_config.json"; !is_missing(file)) {
+    add_end_tokens(JsonValue::read(file)["eos_token_id"], config);
   }
   return config;
 }

@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "model/layers/mla.h"
-#include "model/target/kda.h"
-#include "model/target/moe.h"
+#include "model/layers/attention.h"
+#include "model/layers/kda.h"
+#include "model/layers/moe.h"
 #include "model/target/residual_norm.h"
 
 namespace dspark {
@@ -17,7 +17,7 @@ struct TargetActivations {
 
   StreamActivations stream;
   KdaActivations kda;
-  MlaActivations mla;
+  AttentionActivations attention;
   MlpActivations mlp;
   MoeActivations moe;
 };
@@ -32,12 +32,9 @@ class TargetLayer {
   const ResidualNorm& exit() const { return exit_; }
 
  private:
-  void attend_with_mla(const TargetPass& pass, const TargetActivations& a) const;
-
-  // It has KDA or MLA, and a dense MLP or experts.
+  // It has KDA or attention, and a dense MLP or experts.
   std::optional<Kda> kda_;
-  std::optional<Mla> mla_;
-  Weight mla_gate_;
+  std::optional<Attention> attention_;
   std::optional<Mlp> mlp_;
   std::optional<Moe> moe_;
   ResidualNorm middle_;

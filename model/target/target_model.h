@@ -14,7 +14,7 @@ struct TapChoice {
   TapKind kind = TapKind::kPrefix;
 };
 
-/// One rank's shard of a Kimi K3 or Kimi-Linear model. It only enqueues operations, so a pass can be captured in a
+/// One rank's shard of a target model. It only enqueues operations, so a pass can be captured in a
 /// graph and replayed.
 class TargetModel {
  public:

@@ -15,6 +15,7 @@ struct TargetParts {
   const TargetConfig& config;
   const TargetShape& shape;
   const Weights& weights;
+  Rope rope;
 
   Norm norm(std::string_view name, int layer, int width) const {
     return {weights.matrix(name, layer).data, width, config.norm_epsilon};
@@ -25,12 +26,12 @@ struct TargetParts {
 struct TargetPass {
   Operations& ops;
   Group& group;
-  Cache cache;
+  CacheMemory cache;
   DeltaMemory memory;
   DeltaForm form = DeltaForm::kRecurrent;
 
   Blocks blocks;
-  /// One for each request. It has one block, unless it is a piece of a prompt.
+  /// One for each request. It has one block, unless it is a piece of a prompt in several.
   Segments segments;
   /// Only for prompts, which need no other logits: each segment's last row.
   const int32_t* last_rows = nullptr;

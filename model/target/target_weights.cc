@@ -7,7 +7,6 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "kernels/ops/delta_attention.h"
 #include "model/layers/layer_table.h"
 
 namespace dspark {
@@ -20,107 +19,6 @@ WeightSpec residual_query(const char* name, int layer, const std::string& module
   return {name, layer, {vector_slice({module + "_norm.weight"}, hidden), projection}};
 }
 
-/// What the delta rule reads besides its projections, in fp32.
-void add_kda_parameters(const LayerTable& layer, const KdaConfig& kda, const KdaShape& shape) {
-  const int total = kda.heads * kda.width;
-  const Axis channels = part(total, shape.channels);
-  std::vector<Slice> taps;
-  for (const char* module : {"self_attn.q_conv1d", "self_attn.k_conv1d", "self_attn.v_conv1d"}) {
-    taps.push_back({layer.weight(module), channels, whole(kConvolutionTaps), true, {{total, 1, kConvolutionTaps}}});
-  }
-  layer.add_floats("conv1d", taps);
-  layer.add_floats("dt_bias", {{{layer.prefix + "self_attn.dt_bias"}, {}, channels}});
-  // K3 pads its 96 values with zeros.
-  const Shapes per_head{{1, 1, kda.heads, 1}, {kda.heads}, {round_up(kda.heads, 128)}};
-  layer.add_floats("A_log", {{{layer.prefix + "self_attn.A_log"}, {}, part(kda.heads, shape.heads), false, per_head}});
-  layer.add_floats("o_norm", {vector_slice(layer.weight("self_attn.o_norm"), kda.width)});
-}
-
-void add_kda_gates(const LayerTable& layer, const KdaConfig& kda, const KdaShape& shape) {
-  const Axis hidden = whole(layer.hidden);
-  const Axis rank = whole(kda.width);
-  const Axis channels = part(kda.heads * kda.width, shape.channels);
-  WeightSpec gates{.name = "gates_proj", .layer = layer.index};
-  if (shape.low_rank_gate) {
-    gates.slices.push_back({layer.weight("self_attn.g_a_proj"), rank, hidden});
-    layer.add("g_b_proj", {{layer.weight("self_attn.g_b_proj"), channels, rank}});
-  } else {
-    gates.slices.push_back({layer.weight("self_attn.g_proj"), channels, hidden});
-  }
-  gates.slices.push_back({layer.weight("self_attn.b_proj"), part(kda.heads, shape.heads), hidden});
-
-  layer.add("f_b_proj", {{layer.weight("self_attn.f_b_proj"), channels, rank}});
-  if (shape.low_rank_forget) {
-    gates.slices.push_back({layer.weight("self_attn.f_a_proj"), rank, hidden});
-  } else {
-    layer.add("f_a_proj", {{layer.weight("self_attn.f_a_proj"), rank, hidden, true}});
-    gates.composed = {.rows = shape.forget.size(), .left = "f_b_proj", .right = "f_a_proj"};
-  }
-  layer.table.push_back(gates);
-}
-
-void add_kda(const LayerTable& layer, const KdaConfig& kda, const TargetShape& shape) {
-  const Axis hidden = whole(layer.hidden);
-  Axis channels = part(kda.heads * kda.width, shape.kda.channels);
-  std::vector<Slice> qkv;
-  for (const char* module : {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}) {
-    qkv.push_back({layer.weight(module), channels, hidden});
-  }
-  layer.add("qkv_proj", qkv, shape.attention_format);
-  add_kda_gates(layer, kda, shape.kda);
-  add_kda_parameters(layer, kda, shape.kda);
-  channels.padding = shape.kda.padding;
-  layer.add("o_proj", {{layer.weight("self_attn.o_proj"), hidden, channels}}, shape.attention_format);
-}
-
-void add_mla(const LayerTable& layer, const TargetConfig& config, const TargetShape& shape) {
-  const MlaShape& mla = config.mla;
-  layer.add("qkv_a_proj", layer.latent_projections(mla), shape.attention_format);
-  layer.add("kv_a_layernorm", {vector_slice(layer.weight("self_attn.kv_a_layernorm"), mla.latent_rank)});
-  layer.add_mla_heads(mla, shape.mla_heads, shape.attention_format);
-  if (!config.mla_output_gate) return;
-  const Axis values = sections({mla.value_dim}, mla.heads, shape.mla_heads);
-  layer.add("g_proj", {{layer.weight("self_attn.g_proj"), values, whole(layer.hidden)}});
-}
-
-void add_experts(const LayerTable& layer, const MoeConfig& moe, Range experts) {
-  const Axis outer = whole(moe.latent > 0 ? moe.latent : layer.hidden);
-  const Axis inner = whole(moe.expert_width);
-  std::vector<Slice> gate_up;
-  std::vector<Slice> down;
-  for (int e = experts.begin; e < experts.end; ++e) {
-    const auto matrix = [&](int w) { return layer.weight(fmt::format("block_sparse_moe.experts.{}.w{}", e, w)); };
-    gate_up.push_back({matrix(1), inner, outer});
-    gate_up.push_back({matrix(3), inner, outer});
-    down.push_back({matrix(2), outer, inner});
-  }
-  const WeightFormat format = moe.packed ? WeightFormat::kMxfp4 : WeightFormat::kBf16;
-  const auto add = [&](const char* name, std::vector<Slice> slices) {
-    WeightSpec& entry = layer.add(name, std::move(slices), format);
-    entry.groups = experts.size();
-    entry.own_tensors = true;
-  };
-  add("experts_gate_up", std::move(gate_up));
-  add("experts_down", std::move(down));
-}
-
-void add_moe(const LayerTable& layer, const MoeConfig& moe, const TargetShape& shape) {
-  const Axis hidden = whole(layer.hidden);
-  layer.add("router", {{layer.weight("block_sparse_moe.gate"), whole(moe.experts), hidden}});
-  layer.add_floats("router_bias",
-                   {vector_slice({layer.prefix + "block_sparse_moe.gate.e_score_correction_bias"}, moe.experts)});
-  add_experts(layer, moe, shape.experts);
-  layer.add_mlp("block_sparse_moe.shared_experts", "", part(moe.shared_width, shape.shared));
-  if (moe.latent == 0) return;
-
-  const auto routed = [&](const char* name) {
-    return layer.weight(fmt::format("block_sparse_moe.routed_expert_{}", name));
-  };
-  layer.add("routed_expert_down_proj", {{routed("down_proj"), whole(moe.latent), hidden}});
-  layer.add("routed_expert_norm", {vector_slice(routed("norm"), moe.latent)});
-  layer.add("routed_expert_up_proj", {{routed("up_proj"), hidden, part(moe.latent, shape.latent)}});
-}
-
 void add_layer(const LayerTable& layer, const TargetConfig& config, const TargetShape& shape) {
   layer.add_norms();
   if (config.residual_block > 0) {
@@ -129,9 +27,9 @@ void add_layer(const LayerTable& layer, const TargetConfig& config, const Target
     }
   }
   const LayerKind kind = config.layers[layer.index];
-  kind.kda ? add_kda(layer, config.kda, shape) : add_mla(layer, config, shape);
+  if (kind.kda) shape.kda.add_weights(layer);
   // transformers saves a dense MLP under the name of the sparse ones.
-  kind.moe ? add_moe(layer, config.moe, shape) : layer.add_mlp("mlp", "block_sparse_moe", part(config.mlp, shape.mlp));
+  kind.moe ? shape.moe.add_weights(layer) : layer.add_mlp("mlp", "block_sparse_moe", part(config.mlp, shape.mlp));
 }
 
 /// The routed expert that a tensor belongs to, if any.
@@ -148,11 +46,6 @@ std::optional<int> expert_of(std::string_view name) {
 }  // namespace
 
 WeightTable target_weights(const TargetConfig& config, const TargetShape& shape) {
-  if (shape.attention_format != WeightFormat::kBf16 && config.mla.value_dim != shape.mla.value_dim) {
-    refuse(
-        "target.weights is fp8, which needs the target's v_head_dim to be a multiple of {}, but it is {}; use stored",
-        kVectorWidth, config.mla.value_dim);
-  }
   const std::string model = config.prefix + "model.";
   const Axis hidden = whole(config.hidden);
   const Axis tokens = part(config.vocabulary, shape.vocabulary);
@@ -161,11 +54,13 @@ WeightTable target_weights(const TargetConfig& config, const TargetShape& shape)
   for (int layer = 0; layer < config.depth(); ++layer) {
     add_layer({table, layer, fmt::format("{}layers.{}.", model, layer), config.hidden}, config, shape);
   }
+  shape.attention.add_weights(table, model + "layers.", config.hidden);
   if (config.residual_block > 0) {
     table.push_back(residual_query("output_attn_res", kNoLayer, model + "output_attn_res", config.hidden));
   }
   table.push_back({"final_norm", kNoLayer, {vector_slice({model + "norm.weight"}, config.hidden)}});
-  table.push_back({"lm_head", kNoLayer, {{{config.prefix + "lm_head.weight"}, tokens, hidden}}});
+  if (!config.tied_embeddings)
+    table.push_back({"lm_head", kNoLayer, {{{config.prefix + "lm_head.weight"}, tokens, hidden}}});
   return table;
 }
 
@@ -174,8 +69,10 @@ WeightFiles open_target_files(const WeightTable& table, const TargetConfig& conf
   // Whatever else another rank's expert holds is for that rank to refuse.
   WeightFiles files(table, folder, "", [&](std::string_view name) {
     if (name.starts_with("vision_tower.") || name.starts_with("mm_projector.")) return true;
+    // Copies of what the config implies, which some exporters save.
+    if (name.ends_with(".rotary_emb.inv_freq") || (config.tied_embeddings && name == "lm_head.weight")) return true;
     const std::optional<int> expert = expert_of(name);
-    return expert && *expert < config.moe.experts && !shape.experts.contains(*expert);
+    return expert && *expert < config.moe.experts && !shape.moe.experts.contains(*expert);
   });
   for (const WeightSpec& entry : table) {
     if (entry.format != WeightFormat::kMxfp4) continue;

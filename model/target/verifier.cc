@@ -34,7 +34,9 @@ Verifier::Verifier(const TargetParts& parts, const Decoding& decoding)
       shard_(parts.shape.shard),
       vocabulary_(parts.config.vocabulary),
       share_(parts.shape.vocabulary),
-      lm_head_(parts.weights.linear("lm_head")) {}
+      lm_head_(parts.weights.linear(parts.config.tied_embeddings ? "embed_tokens" : "lm_head")) {
+  lm_head_.name = "lm_head";
+}
 
 void Verifier::forward(const TargetPass& pass, Matrix<const Bf16> states, const VerifierActivations& all) const {
   const Phase phase("verifier");

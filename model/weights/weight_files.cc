@@ -58,11 +58,13 @@ std::unique_ptr<StoredMatrix> WeightFiles::open(const TensorName& tensor, const 
     refuse("{}: has no {}, so it needs the target's; set target.path", folder, tensor.name);
   }
   if (!target_) target_.emplace(target_folder_);
-  for (const std::string& name : tensor.in_target) {
+  const bool tied = !tensor.in_tied_target.empty() && target_->config()["tie_word_embeddings"].boolean_or(false);
+  const std::vector<std::string>& names = tied ? tensor.in_tied_target : tensor.in_target;
+  for (const std::string& name : names) {
     if (holds_matrix(*target_, name)) return open_in_any_shape(*target_, name, shapes);
   }
-  refuse("{}: has neither {}, and {} has no {} of its own", target_folder_.string(),
-         fmt::join(tensor.in_target, " nor "), folder, tensor.name);
+  refuse("{}: has neither {}, and {} has no {} of its own", target_folder_.string(), fmt::join(names, " nor "), folder,
+         tensor.name);
 }
 
 uint64_t WeightFiles::fingerprint() const {

@@ -29,6 +29,9 @@ class WeightFiles {
 
   const StoredMatrix& operator[](const TensorName& tensor) const { return *found_.at(tensor.name); }
 
+  /// For what is not a matrix.
+  Checkpoint& checkpoint() { return own_; }
+
   /// A hash of a few bytes of each tensor that all ranks read: enough to tell two checkpoints apart without reading
   /// either.
   uint64_t fingerprint() const;

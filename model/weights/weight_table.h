@@ -57,6 +57,8 @@ struct TensorName {
   std::string alias;
   /// Its names in the target's checkpoint, if that may supply it.
   std::vector<std::string> in_target;
+  /// Those that stand in for them if the target ties its LM head to its embedding.
+  std::vector<std::string> in_tied_target;
 };
 
 using Shapes = std::vector<std::vector<int64_t>>;

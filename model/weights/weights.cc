@@ -4,8 +4,10 @@
 #include <bit>
 #include <cmath>
 
+#include "base/error.h"
 #include "base/parallel.h"
 #include "base/progress.h"
+#include "kernels/ops/embed.h"
 #include "kernels/ops/fill_quants.h"
 #include "kernels/ops/linear.h"
 #include "kernels/phase.h"
@@ -79,7 +81,6 @@ Weights::Weights(WeightTable table, Device& device) : table_(std::move(table)), 
     }
     if (entry.copy_of != nullptr) held.error_norms = arena_.array<float>(entry.rows());
   }
-  held_.emplace_back();
 }
 
 void Weights::load(const WeightFiles& files, int threads) {
@@ -160,15 +161,16 @@ void Weights::upload_floats(size_t index, const std::vector<float>& values) {
 
 const Weights::Held& Weights::find(std::string_view name, int layer) const {
   const auto matches = [&](const WeightSpec& entry) { return entry.name == name && entry.layer == layer; };
-  return held_[std::ranges::find_if(table_, matches) - table_.begin()];
+  const auto found = std::ranges::find_if(table_, matches);
+  if (found == table_.end()) fail("the weight table has no {} for layer {}", name, layer);
+  return held_[found - table_.begin()];
 }
 
-Matrix<const Bf16> Weights::matrix(std::string_view name, int layer) const { return find(name, layer).matrix; }
-
-Matrix<const float> Weights::floats(std::string_view name, int layer) const { return find(name, layer).floats; }
-
-Weight Weights::linear(std::string_view name, int layer) const { return find(name, layer).weight; }
-
-const float* Weights::error_norms(std::string_view name) const { return find(name, kNoLayer).error_norms; }
+void Weights::gather_rows(std::string_view name, std::span<const int32_t> indices, int first_row) {
+  const Matrix<Bf16> all = find(name, kNoLayer).matrix;
+  device_.run(Embed{
+      indices.data(), all, {0, first_row}, all.row_range(Range{0, static_cast<int>(indices.size())}.moved(first_row))});
+  device_.wait();
+}
 
 }  // namespace dspark

@@ -22,14 +22,23 @@ class Weights {
   /// Noise at the scale of a trained model, so that activations stay in range.
   void randomise(int threads);
 
-  /// Empty unless the table has such an entry in bf16.
-  Matrix<const Bf16> matrix(std::string_view name, int layer = kNoLayer) const;
-  /// Likewise in fp32.
-  Matrix<const float> floats(std::string_view name, int layer = kNoLayer) const;
-  /// Without data if the table has no such entry.
-  Weight linear(std::string_view name, int layer = kNoLayer) const;
-  /// For each row of a kInt8 copy, what `encode_int8` returned. Null if the table has no such entry.
-  const float* error_norms(std::string_view name) const;
+  /// Overwrites a bf16 matrix, from `first_row` on, with those of its earlier rows that `indices`, on the device, name.
+  void gather_rows(std::string_view name, std::span<const int32_t> indices, int first_row);
+
+  // A name that the table lacks is a RunError, since an empty matrix would switch a feature off in silence.
+  Matrix<const Bf16> matrix(std::string_view name, int layer = kNoLayer) const { return find(name, layer).matrix; }
+  Matrix<const float> floats(std::string_view name, int layer = kNoLayer) const { return find(name, layer).floats; }
+  Weight linear(std::string_view name, int layer = kNoLayer) const { return find(name, layer).weight; }
+  /// For each row of a kInt8 copy, what `encode_int8` returned.
+  const float* error_norms(std::string_view name) const { return find(name, kNoLayer).error_norms; }
+
+  // For a feature that the config may turn off: empty unless it is `used`.
+  Matrix<const Bf16> matrix_if(bool used, std::string_view name, int layer = kNoLayer) const {
+    return used ? matrix(name, layer) : Matrix<const Bf16>{};
+  }
+  Weight linear_if(bool used, std::string_view name, int layer = kNoLayer) const {
+    return used ? linear(name, layer) : Weight{};
+  }
 
  private:
   struct Held {
@@ -48,7 +57,7 @@ class Weights {
   WeightTable table_;
   Device& device_;
   Arena arena_;
-  /// One for each weight, and then an empty one.
+  /// One for each weight.
   std::vector<Held> held_;
 };
 

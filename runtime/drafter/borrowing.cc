@@ -48,7 +48,8 @@ constexpr const char* kLmHead = "the borrowed LM head";
 
 void borrow_weights(ShardSpec& spec) {
   borrow(spec, "embed_tokens", spec.options.embedding, kEmbedding);
-  borrow(spec, "lm_head", spec.options.lm_head, kLmHead);
+  // A reduced LM head is always the drafter's own.
+  if (!spec.config.has_reduced_vocabulary()) borrow(spec, "lm_head", spec.options.lm_head, kLmHead);
 }
 
 void check_borrowed_memory(const DrafterOptions& options, const Device& device) {

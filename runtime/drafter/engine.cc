@@ -8,32 +8,26 @@
 #include "runtime/engine/round_plan.h"
 
 namespace dspark {
-namespace {
 
-Cache allocate_cache(Arena& arena, const ShardSpec& spec, int pages) {
-  Cache cache = spec.cache(pages * kPageSize);
-  cache.data = arena.array<std::byte>(cache.bytes());
-  return cache;
-}
-
-}  // namespace
-
-Engine::Engine(const ShardSpec& spec, Rank& rank, const WeightFiles* files, int cache_pages)
+Engine::Engine(const ShardSpec& spec, Rank& rank, const DrafterFiles* files, int cache_pages)
     : spec_(spec),
       rank_(rank),
       arena_(rank.device()),
       weights_(spec.weights, rank.device()),
-      model_({spec.config, spec.shape, weights_, upload_rope(spec.config.rope, arena_, rank.device())}),
-      cache_(allocate_cache(arena_, spec, cache_pages)),
+      vocabulary_(spec.config, arena_, rank.device()),
+      model_({spec.config, spec.shape, weights_, upload_rope(spec.config.rope, arena_, rank.device()), vocabulary_,
+              spec.options.certified_argmax}),
+      cache_(spec.shape.attention.allocate_cache(arena_, cache_pages, spec.options.kv_cache)),
       context_(ContextActivations::allocate(arena_, spec.config, spec.shape, spec.options.prefill_rows)),
       activations_(spec.allocate_activations(arena_)),
       stage_(context_.taps, rank.device(), rank.threads()),
       round_buffer_(spec, cache_pages, rank.device()) {
-  if (files != nullptr) {
-    weights_.load(*files, rank.threads());
-  } else {
-    weights_.randomise(rank.threads());
-  }
+  files != nullptr ? load(*files) : weights_.randomise(rank.threads());
+}
+
+void Engine::load(const DrafterFiles& files) {
+  weights_.load(files.weights, rank_.threads());
+  vocabulary_.assign(files.draft_tokens, weights_);
 }
 
 void Engine::capture_rounds() {
@@ -93,7 +87,7 @@ std::vector<Draft> Engine::drafts(const RoundPlan& plan) {
       if (spec_.config.confidence_head) drafts[r].confidence.push_back(token.confidence);
     }
     if (wants_logits(plan.blocks[r])) {
-      inspect(spec_, rank_, activations_, r, plan.blocks[r].sampler.temperature, drafts[r]);
+      inspect(spec_, rank_, activations_, vocabulary_, r, plan.blocks[r].sampler.temperature, drafts[r]);
     }
   }
   return drafts;

@@ -5,6 +5,7 @@
 
 #include "collectives/rank.h"
 #include "model/drafter/drafter_model.h"
+#include "model/drafter/drafter_weights.h"
 #include "runtime/drafter/embedding_stage.h"
 #include "runtime/drafter/round_buffer.h"
 #include "runtime/drafter/shard_spec.h"
@@ -15,12 +16,12 @@ namespace dspark {
 class Engine {
  public:
   /// Without `files`, the weights are noise. `spec` and `rank` must outlive the engine. It talks to no other rank.
-  Engine(const ShardSpec& spec, Rank& rank, const WeightFiles* files, int cache_pages);
+  Engine(const ShardSpec& spec, Rank& rank, const DrafterFiles* files, int cache_pages);
 
   /// Call once, on all ranks at about the same time: capturing a collective may have to reach the others.
   void capture_rounds();
 
-  void reload(const WeightFiles& files) { weights_.load(files, rank_.threads()); }
+  void load(const DrafterFiles& files);
 
   /// Enqueues the copy of some rows of `taps` to the context rows from `first` on.
   void stage(const Taps& taps, Range source, int first) { stage_.put(taps, source, first); }
@@ -48,8 +49,9 @@ class Engine {
   Rank& rank_;
   Arena arena_;
   Weights weights_;
+  DraftVocabulary vocabulary_;
   DrafterModel model_;
-  Cache cache_;
+  CacheMemory cache_;
   ContextActivations context_;
   Activations activations_;
   TapStage stage_;

@@ -25,6 +25,19 @@ std::vector<float> gather_logits(std::vector<float> mine, int rows, Range share,
   return all;
 }
 
+/// From a column for each draft id to one for each token. The others can never be drafted.
+std::vector<float> spread_logits(const std::vector<float>& logits, const DrafterConfig& config,
+                                 const DraftVocabulary& draft_vocabulary) {
+  const size_t rows = logits.size() / config.draft_vocabulary;
+  std::vector<float> all(rows * config.vocabulary, -INFINITY);
+  for (size_t row = 0; row < rows; ++row) {
+    for (int id = 0; id < config.draft_vocabulary; ++id) {
+      all[row * config.vocabulary + draft_vocabulary.token(id)] = logits[row * config.draft_vocabulary + id];
+    }
+  }
+  return all;
+}
+
 void softmax(std::span<float> logits, float temperature) {
   const float highest = std::ranges::max(logits);
   double total = 0;
@@ -38,16 +51,17 @@ void softmax(std::span<float> logits, float temperature) {
 
 }  // namespace
 
-void inspect(const ShardSpec& spec, Rank& rank, const Activations& activations, int request, float temperature,
-             Draft& draft) {
+void inspect(const ShardSpec& spec, Rank& rank, const Activations& activations, const DraftVocabulary& draft_vocabulary,
+             int request, float temperature, Draft& draft) {
   const int end = (request + 1) * spec.block_rows();
   const Range rows{end - spec.draft_tokens(), end};
-  const Range share = spec.shape.vocabulary;
+  const Range share = spec.shape.draft_vocabulary;
   const size_t vocabulary = spec.config.vocabulary;
 
   std::vector<float> logits =
       gather_logits(download(rank.device(), activations.logits.row_range(rows).columns({0, share.size()})), rows.size(),
-                    share, spec.config.vocabulary, rank.world());
+                    share, spec.config.draft_vocabulary, rank.world());
+  if (spec.config.has_reduced_vocabulary()) logits = spread_logits(logits, spec.config, draft_vocabulary);
   if (spec.options.inspect) {
     draft.logits = logits;
     const auto hidden = download(rank.device(), activations.normed.row_range(rows).columns({0, spec.config.hidden}));

@@ -21,8 +21,8 @@ Sampler sampler_for(const RequestOptions& options, int position) {
 
 LocalDrafter::LocalDrafter(const DrafterOptions& options, Communicator& world)
     : started_(std::make_unique<StartedRank>(start_rank(options, world))),
-      info_(started_->spec->info()),
-      pool_(started_->cache_pages) {}
+      info_(started_->info),
+      pool_(started_->cache_pages, options.page_demand(config())) {}
 
 LocalDrafter::LocalDrafter(const DrafterOptions& options, std::unique_ptr<Communicator> world)
     : LocalDrafter(options, *world) {
@@ -50,7 +50,7 @@ RequestId LocalDrafter::open_request(const RequestOptions& options) {
   if (is_sampled(options) && started_->spec->options.greedy_only) {
     refuse("a sampled draft needs its probabilities, which drafter.certified_argmax does not compute; turn that off");
   }
-  Sequence sequence{.options = options};
+  Sequence sequence{{}, options};
   make_room(sequence, options.reserve_tokens);
   sequences_.emplace(next_id_, std::move(sequence));
   return next_id_++;
@@ -59,7 +59,7 @@ RequestId LocalDrafter::open_request(const RequestOptions& options) {
 int LocalDrafter::reserve_request(RequestId request, int tokens) {
   Sequence& sequence = sequence_of(request);
   make_room(sequence, tokens);
-  return static_cast<int>(sequence.table.capacity()) - info_.block_rows;
+  return pool_.room(sequence);
 }
 
 void LocalDrafter::extend_request(RequestId request, const Taps& taps) {
@@ -71,15 +71,16 @@ void LocalDrafter::extend_request(RequestId request, const Taps& taps) {
   make_room(sequence, sequence.length + taps.rows);
 
   const int capacity = started_->spec->options.prefill_rows;
-  for (Range rows; rows.end < taps.rows;) {
+  // Rows that every window will have left behind are never projected. The last table reaches furthest.
+  const int skipped =
+      std::max(sequence.tables.back().first_page(sequence.length + taps.rows) * kPageSize - sequence.length, 0);
+  sequence.length += skipped;
+  for (Range rows{0, skipped}; rows.end < taps.rows;) {
     if (std::ssize(plan_.context) == capacity) flush();
     const auto waiting = static_cast<int>(plan_.context.size());
     rows = {rows.end, std::min(taps.rows, rows.end + capacity - waiting)};
     started_->engine->stage(taps, rows, waiting);
-    for (int i = 0; i < rows.size(); ++i, ++sequence.length) {
-      plan_.context.push_back({sequence.length, sequence.table.slot(sequence.length)});
-      row_owners_.push_back(request);
-    }
+    for (int i = 0; i < rows.size(); ++i, ++sequence.length) plan_.context.push_back({sequence.length, &sequence});
   }
 }
 
@@ -89,8 +90,7 @@ std::vector<Draft> LocalDrafter::run_round(std::span<const RequestId> requests, 
   plan_.blocks.clear();
   for (size_t r = 0; r < requests.size(); ++r) {
     const Sequence& sequence = sequence_of(requests[r]);
-    plan_.blocks.push_back(
-        {anchors[r], sequence.length, sampler_for(sequence.options, sequence.length), &sequence.table});
+    plan_.blocks.push_back({anchors[r], sampler_for(sequence.options, sequence.length), &sequence});
   }
   if (info_.tokens == 0) {
     flush();
@@ -116,8 +116,8 @@ void LocalDrafter::stage_embeddings(std::span<const Embeddings> embeddings) {
 void LocalDrafter::close_request(RequestId request) noexcept {
   const auto found = sequences_.find(request);
   if (found == sequences_.end()) return;
-  cancel_waiting_rows(request, 0);
-  pool_.release(found->second.table);
+  cancel_waiting_rows(found->second, 0);
+  pool_.release(found->second);
   sequences_.erase(found);
 }
 
@@ -131,7 +131,7 @@ void LocalDrafter::reload(const std::filesystem::path& folder) { dspark::reload(
 void LocalDrafter::rewind(RequestId request, int length) {
   Sequence& sequence = sequence_of(request);
   if (length < 0 || length > sequence.length) refuse("cannot rewind a context of {} to {}", sequence.length, length);
-  cancel_waiting_rows(request, length);
+  cancel_waiting_rows(sequence, length);
   sequence.length = length;
 }
 
@@ -143,7 +143,7 @@ LocalDrafter::Sequence& LocalDrafter::sequence_of(RequestId request) {
 
 int64_t LocalDrafter::footprint(int context) const {
   if (context < 0) refuse("cannot reserve {} tokens", context);
-  const int64_t tokens = cache_footprint(context, started_->spec->options, config());
+  const int64_t tokens = pool_.demand().footprint(context);
   if (tokens > cache_tokens()) {
     refuse(
         "a context of {} tokens and its block need {} cache tokens, but the whole cache holds {}; raise "
@@ -155,16 +155,17 @@ int64_t LocalDrafter::footprint(int context) const {
 
 // The block's rows are included, so that a round never finds the cache full.
 void LocalDrafter::make_room(Sequence& sequence, int context) {
-  if (!pool_.grow(sequence.table, footprint(context))) {
-    throw CacheFull(fmt::format(
-        "the cache is full: a context of {} tokens needs {} more, and {} of {} are free; close a request first",
-        context, footprint(context) - sequence.table.capacity(), pool_.free_tokens(), cache_tokens()));
-  }
+  const int64_t needed = footprint(context);
+  if (pool_.grow(sequence, context)) return;
+  const int64_t held = sequence.tables.front().pages.empty() ? 0 : pool_.demand().footprint(pool_.room(sequence));
+  throw CacheFull(fmt::format(
+      "the cache is full: a context of {} tokens needs {} more, and {} of {} are free; close a request first", context,
+      needed - held, pool_.free_tokens(), cache_tokens()));
 }
 
-void LocalDrafter::cancel_waiting_rows(RequestId request, int length) {
-  for (size_t i = 0; i < row_owners_.size(); ++i) {
-    if (row_owners_[i] == request && plan_.context[i].position >= length) plan_.context[i].slot = kNoSlot;
+void LocalDrafter::cancel_waiting_rows(const Sequence& sequence, int length) {
+  for (RoundPlan::ContextRow& row : plan_.context) {
+    if (row.sequence == &sequence && row.position >= length) row.sequence = nullptr;
   }
 }
 
@@ -172,7 +173,6 @@ void LocalDrafter::run_plan() {
   started_->rank->device().activate();
   started_->engine->run(plan_);
   plan_.context.clear();
-  row_owners_.clear();
 }
 
 }  // namespace dspark

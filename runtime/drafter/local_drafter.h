@@ -37,7 +37,7 @@ class LocalDrafter final : public Drafter {
 
   /// Writes the context rows that wait for the next round to the cache now.
   void flush();
-  /// Forgets a request's positions from `length` on.
+  /// For benchmarks: forgets a request's positions from `length` on. Rows that a window left behind do not come back.
   void rewind(RequestId request, int length);
   /// Replaces the weights with those in `folder`, in place, so the captured rounds stay valid. Open requests keep the
   /// cache rows that they have. A checkpoint of another model is refused before anything changes; after one with a
@@ -47,10 +47,8 @@ class LocalDrafter final : public Drafter {
   const StartedRank& internals() const { return *started_; }
 
  private:
-  struct Sequence {
+  struct Sequence : CachedSequence {
     RequestOptions options;
-    int length = 0;
-    PageTable table;
   };
 
   std::vector<Draft> run_round(std::span<const RequestId> requests, std::span<const int32_t> anchors,
@@ -60,7 +58,7 @@ class LocalDrafter final : public Drafter {
   int64_t footprint(int context) const;
   void make_room(Sequence& sequence, int context);
   /// Keeps a request's waiting rows from `length` on out of the cache: their slots may soon be another's.
-  void cancel_waiting_rows(RequestId request, int length);
+  void cancel_waiting_rows(const Sequence& sequence, int length);
   void run_plan();
 
   std::unique_ptr<Communicator> own_world_;
@@ -69,9 +67,8 @@ class LocalDrafter final : public Drafter {
   PagePool pool_;
   std::map<RequestId, Sequence> sequences_;
   RequestId next_id_ = 0;
-  /// The next pass: the context rows that wait for it, and whose they are.
+  /// The next pass: the context rows that wait for it.
   RoundPlan plan_;
-  std::vector<RequestId> row_owners_;
 };
 
 }  // namespace dspark

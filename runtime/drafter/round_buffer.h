@@ -38,6 +38,7 @@ class RoundBuffer {
 
   int drafts_;
   int block_rows_;
+  int tables_;
   int32_t mask_token_;
   PlanBuffer plan_;
   /// Kept between rounds, which allocate nothing.

@@ -30,34 +30,39 @@ void check_certified_argmax(const DrafterOptions& options) {
   }
 }
 
+void check_windows(const DrafterOptions& options, const DrafterConfig& config) {
+  for (const AttentionMask& mask : config.masks) {
+    const int window = std::min(mask.context_window, mask.sliding_window);
+    if (window >= options.block_rows(config)) continue;
+    refuse(
+        "{}: sliding_window is {}, below the {} rows of a block, which trainers and engines read differently; lower "
+        "drafter.tokens",
+        (options.path / "config.json").string(), window, options.block_rows(config));
+  }
+  // Slots are 32-bit, and each page table has its own share of them.
+  const int tables = options.page_demand(config).tables();
+  check_range("runtime.cache_tokens", options.tokens_in_cache_pages(), 1, kMaxCacheTokens / tables);
+}
+
 Shard checked(Shard shard, const DrafterOptions& options, const DrafterConfig& config) {
   check_range("drafter.tokens", options.draft_tokens(config), 0, kMaxDraftTokens);
   check_range("runtime.max_batch", options.max_batch, 1, kMaxBatch);
   check_range("runtime.prefill_rows", options.prefill_rows, 1, kMaxPrefillRows);
   check_range("runtime.cache_tokens", options.cache_tokens.value_or(1), 1, kMaxCacheTokens);
+  check_range("drafter.window", options.window.value_or(1), 1, kNoWindow);
+  check_windows(options, config);
   if (options.certified_argmax) check_certified_argmax(options);
   shard = share_of(shard, options.one_rank_of);
-  check_enough(config.mla.heads, "attention heads", shard, options.path);
+  check_enough(heads_of(config.attention), "attention heads", shard, options.path);
   return shard;
 }
 
 }  // namespace
 
-int DrafterOptions::cache_pages() const {
-  return static_cast<int>(
-      ceil_div(std::clamp<int64_t>(cache_tokens.value_or(wanted_cache_tokens), 1, kMaxCacheTokens), kPageSize));
-}
-
-int64_t DrafterOptions::tokens_in_cache_pages() const { return int64_t{cache_pages()} * kPageSize; }
-
-int64_t cache_footprint(int context, const DrafterOptions& options, const DrafterConfig& config) {
-  return round_up(int64_t{context} + options.block_rows(config), kPageSize);
-}
-
 ShardSpec::ShardSpec(DrafterOptions drafter_options, DrafterConfig drafter_config, Shard shard)
     : options(std::move(drafter_options)),
       config(std::move(drafter_config)),
-      shape(config, checked(shard, options, config), options.weights),
+      shape(config, checked(shard, options, config), options.weights, options.window),
       weights(drafter_weights(config, shape, options.certified_argmax)) {
   borrow_weights(*this);
 }
@@ -79,10 +84,6 @@ ReductionLimits ShardSpec::reduction_limits() const {
   return {.rows = std::max(options.prefill_rows, options.max_batch * block_rows()), .width = shape.hidden};
 }
 
-Cache ShardSpec::cache(int slots) const {
-  return {nullptr, config.layers, slots, shape.mla.latent_rank, shape.mla.rope_dim, options.kv_cache};
-}
-
 Activations ShardSpec::allocate_activations(Arena& arena) const {
   return Activations::allocate(arena, shape, options.max_batch * block_rows(),
                                {options.needs_logits(), options.batch_invariant, options.certified_argmax});
@@ -97,9 +98,11 @@ MemoryUse ShardSpec::memory(int64_t cache_tokens) const {
 
 std::vector<std::string> ShardSpec::warnings() const {
   std::vector<std::string> found;
-  if (config.block_size && draft_tokens() != *config.block_size && draft_tokens() != 0) {
-    found.push_back(fmt::format("drafter.tokens is {}, but the checkpoint's block_size is {}; acceptance may fall",
-                                draft_tokens(), *config.block_size));
+  if (const int trained = config.trained_drafts().value_or(draft_tokens());
+      draft_tokens() != trained && draft_tokens() != 0) {
+    found.push_back(fmt::format("drafter.tokens is {}, but the checkpoint's block_size is {}{}; acceptance may fall",
+                                draft_tokens(), *config.block_size,
+                                config.sample_from_anchor ? "" : fmt::format(", for {} drafts", trained)));
   }
   if (config.tap_kind && options.tap_kind(config) != *config.tap_kind) {
     found.push_back(fmt::format("target.taps is {}, but the checkpoint's aux_hidden_stream is {}; acceptance will fall",
@@ -109,7 +112,7 @@ std::vector<std::string> ShardSpec::warnings() const {
 }
 
 void ShardSpec::check_gpu_limits() const {
-  check_gpu_limits_of(shape.mla, shape.hidden, options.path);
+  check_gpu_limits_of(shape.attention, shape.hidden, options.path);
   check_gpu_limit("markov_rank", config.markov_rank, kMaxGpuMarkovRank, options.path);
   if (config.norm_taps) check_gpu_limit("target_hidden_size", shape.tap_width, kMaxNormWidth, options.path);
 }

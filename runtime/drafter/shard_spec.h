@@ -24,9 +24,7 @@ struct ShardSpec {
   DrafterInfo info() const;
   ReductionLimits reduction_limits() const;
 
-  /// Without its memory.
-  Cache cache(int slots) const;
-  int64_t cache_bytes_per_token() const { return cache(1).bytes(); }
+  int64_t cache_bytes_per_token() const { return shape.attention.bytes_per_token(options.kv_cache); }
   Activations allocate_activations(Arena& arena) const;
   MemoryUse memory(int64_t cache_tokens) const;
 

@@ -11,15 +11,17 @@ namespace dspark {
 namespace {
 
 /// A start up to the engine.
-StartedRank prepare_rank(const DrafterOptions& options, Communicator& world, std::optional<WeightFiles>& opened) {
+StartedRank prepare_rank(const DrafterOptions& options, Communicator& world, std::optional<DrafterFiles>& opened) {
   StartedRank started;
   world.agree([&] {
     started.spec =
         std::make_unique<ShardSpec>(options, read_drafter_config(options.path), Shard{world.rank(), world.size()});
-    if (!options.random_weights) opened.emplace(started.spec->weights, options.path, options.target);
+    started.info = started.spec->info();
+    if (!options.random_weights)
+      opened.emplace(started.spec->weights, started.spec->config, options.path, options.target);
   });
   const ShardSpec& spec = *started.spec;
-  check_same_checkpoint(options.path, opened ? &*opened : nullptr, world);
+  check_same_checkpoint(options.path, opened ? &opened->weights : nullptr, world);
 
   started.rank = open_rank(options, spec.reduction_limits(), world);
   Rank& rank = *started.rank;
@@ -35,10 +37,10 @@ StartedRank prepare_rank(const DrafterOptions& options, Communicator& world, std
 }  // namespace
 
 StartedRank start_rank(const DrafterOptions& options, Communicator& world) {
-  std::optional<WeightFiles> opened;
+  std::optional<DrafterFiles> opened;
   StartedRank started = prepare_rank(options, world, opened);
   const ShardSpec& spec = *started.spec;
-  const WeightFiles* files = opened ? &*opened : nullptr;
+  const DrafterFiles* files = opened ? &*opened : nullptr;
 
   const Stopwatch loading;
   world.agree([&] { started.engine = std::make_unique<Engine>(spec, *started.rank, files, started.cache_pages); });
@@ -50,21 +52,21 @@ StartedRank start_rank(const DrafterOptions& options, Communicator& world) {
 }
 
 void check_start(const DrafterOptions& options, Communicator& world) {
-  std::optional<WeightFiles> opened;
+  std::optional<DrafterFiles> opened;
   prepare_rank(options, world, opened);
 }
 
 void reload(StartedRank& started, const std::filesystem::path& folder) {
   const ShardSpec& spec = *started.spec;
   Rank& rank = *started.rank;
-  std::optional<WeightFiles> files;
+  std::optional<DrafterFiles> files;
   rank.world().agree([&] {
     if (read_drafter_config(folder) != spec.config) refuse_other_model(folder);
-    files.emplace(spec.weights, folder, spec.options.target);
+    files.emplace(spec.weights, spec.config, folder, spec.options.target);
   });
-  check_same_checkpoint(folder, &*files, rank.world());
+  check_same_checkpoint(folder, &files->weights, rank.world());
   rank.device().activate();
-  rank.world().agree([&] { started.engine->reload(*files); });
+  rank.world().agree([&] { started.engine->load(*files); });
 }
 
 }  // namespace dspark

@@ -12,6 +12,7 @@ namespace dspark {
 /// A rank that is ready to run rounds.
 struct StartedRank {
   std::unique_ptr<ShardSpec> spec;
+  DrafterInfo info;
   std::unique_ptr<Rank> rank;
   int cache_pages = 0;
   std::unique_ptr<Engine> engine;

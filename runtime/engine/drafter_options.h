@@ -12,6 +12,7 @@
 #include "kernels/device_kind.h"
 #include "kernels/weight.h"
 #include "model/drafter/drafter_config.h"
+#include "runtime/engine/page_table.h"
 
 namespace dspark {
 
@@ -30,8 +31,10 @@ struct DrafterOptions {
   std::filesystem::path path;
   /// Holds the LM head, and the embedding, where the drafter's checkpoint does not.
   std::filesystem::path target;
-  /// Drafts per round. Default: the checkpoint's `block_size`, else 7.
+  /// Drafts per round. Default: what the checkpoint was trained for, else 7.
   std::optional<int> tokens;
+  /// Caps the context rows that each layer sees, beyond any window of the config's.
+  std::optional<int> window;
   /// Default: the checkpoint's `aux_hidden_stream`, else prefix.
   std::optional<TapKind> taps;
   WeightFormat weights = WeightFormat::kBf16;
@@ -72,7 +75,7 @@ struct DrafterOptions {
   /// What to do when memory is short, from a driver that chose the sizes itself. Empty: lower the `runtime` keys.
   std::string memory_advice;
 
-  int draft_tokens(const DrafterConfig& config) const { return tokens.value_or(config.block_size.value_or(7)); }
+  int draft_tokens(const DrafterConfig& config) const { return tokens.value_or(config.trained_drafts().value_or(7)); }
   int block_rows(const DrafterConfig& config) const {
     return draft_tokens(config) + (config.sample_from_anchor ? 0 : 1);
   }
@@ -85,12 +88,13 @@ struct DrafterOptions {
   /// What is asked for, whether or not memory allows it.
   int cache_pages() const;
   int64_t tokens_in_cache_pages() const;
-  TapKind tap_kind(const DrafterConfig& config) const {
-    return taps.value_or(config.tap_kind.value_or(TapKind::kPrefix));
-  }
+  /// Refuses to guess for a GQA drafter of Kimi K3, whose publishers use both kinds and say so in no key.
+  TapKind tap_kind(const DrafterConfig& config) const;
+  PageDemand page_demand(const DrafterConfig& config) const;
 };
 
-/// The cache tokens that a request with a context of up to `context` occupies: with its block, in whole pages.
+/// The cache tokens that a request with a context of up to `context` occupies: with its block, in whole pages,
+/// and without what lies behind a window.
 int64_t cache_footprint(int context, const DrafterOptions& options, const DrafterConfig& config);
 
 }  // namespace dspark

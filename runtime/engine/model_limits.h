@@ -5,8 +5,7 @@
 
 #include "base/error.h"
 #include "kernels/ops/add_norm.h"
-#include "kernels/ops/attention.h"
-#include "model/layers/mla_shape.h"
+#include "model/layers/attention.h"
 #include "model/weights/shard.h"
 
 // What a drafter and a target are refused for, in the same words. `folder` is the model's.
@@ -31,11 +30,9 @@ inline void check_gpu_limit(std::string_view what, int width, int most, const st
          (folder / "config.json").string(), what, width, most);
 }
 
-inline void check_gpu_limits_of(const MlaShape& mla, int hidden, const std::filesystem::path& folder) {
-  check_gpu_limit("kv_lora_rank", mla.latent_rank, kMaxGpuLatentWidth, folder);
-  check_gpu_limit("kv_lora_rank + qk_rope_head_dim", mla.latent_rank + mla.rope_dim, kMaxGpuCacheRowWidth, folder);
+inline void check_gpu_limits_of(const AttentionShard& attention, int hidden, const std::filesystem::path& folder) {
+  for (const auto& [name, width, most] : attention.gpu_limits()) check_gpu_limit(name, width, most, folder);
   check_gpu_limit("hidden_size", hidden, kMaxNormWidth, folder);
-  check_gpu_limit("q_lora_rank", mla.query_rank, kMaxNormWidth, folder);
 }
 
 }  // namespace dspark

@@ -32,26 +32,34 @@ void PlanBuffer::write_blocks(const BlockArrays& arrays, std::span<const Planned
   const std::span<int32_t> slots = cleared(arrays.slots, kNoSlot);
   auto* pages = reinterpret_cast<int32_t*>(host_ + arrays.pages(0).offset);
 
+  const size_t count = lengths.size() / arrays.tables;
   for (size_t b = 0; b < lengths.size(); ++b) {
-    const PlannedBlock block = b < blocks.size() ? blocks[b] : PlannedBlock{};
-    size_t row = (b + 1) * (slots.size() / lengths.size()) - block.positions.size();
-    for (int position = block.positions.begin; position < block.positions.end; ++position, ++row) {
+    page_starts[b + 1] = page_starts[b];
+    if (b % count >= blocks.size()) continue;
+    const auto& [held, end_row, sequence] = blocks[b % count];
+    const PageTable& table = sequence->tables[b / count];
+    for (int position = held.begin, row = end_row - held.size(); position < held.end; ++position, ++row) {
       positions[row] = position;
-      slots[row] = block.table->slot(position);
+      slots[b / count * positions.size() + row] = table.slot(position);
     }
-    lengths[b] = block.positions.end;
-    const int used = ceil_div(lengths[b], kPageSize);
-    if (used > 0) std::copy_n(block.table->pages.begin(), used, pages + page_starts[b]);
-    page_starts[b + 1] = page_starts[b] + used;
+    const Range listed{table.first_page(held.begin), ceil_div(held.end, kPageSize)};
+    lengths[b] = held.end - listed.begin * kPageSize;
+    // In a ring, they wrap around once.
+    const auto first = table.pages.begin() + listed.begin % std::ssize(table.pages);
+    const auto before_wrap = std::min<int64_t>(listed.size(), table.pages.end() - first);
+    std::copy_n(table.pages.begin(), listed.size() - before_wrap,
+                std::copy_n(first, before_wrap, pages + page_starts[b]));
+    page_starts[b + 1] += listed.size();
   }
   *used_bytes_ = static_cast<int32_t>(arrays.bytes(page_starts.back()));
 }
 
 Blocks PlanBuffer::fetch(const BlockArrays& arrays) const {
   device_.fetch(device_copy_, host_, used_bytes_);
-  return {.rows = {static_cast<int>(arrays.slots.count), on_device(arrays.positions), on_device(arrays.slots)},
+  return {.rows = {static_cast<int>(arrays.positions.count), on_device(arrays.positions), on_device(arrays.slots),
+                   arrays.tables},
           .tokens = on_device(arrays.tokens),
-          .sequences = {static_cast<int>(arrays.lengths.count), on_device(arrays.lengths),
+          .sequences = {static_cast<int>(arrays.lengths.count / arrays.tables), on_device(arrays.lengths),
                         on_device(arrays.page_starts), on_device(arrays.pages(0))}};
 }
 

@@ -22,6 +22,7 @@ struct PlanArray {
 /// The arrays of Blocks. They end a plan, with the pages last, so that only those in use are copied.
 struct BlockArrays {
   PlanArray<int32_t> lengths, page_starts, tokens, positions, slots;
+  int tables = 1;
 
   PlanArray<int32_t> pages(int64_t count) const { return {slots.end(), count}; }
   /// Of the whole plan.
@@ -38,19 +39,20 @@ class PlanLayout {
     return array;
   }
 
-  BlockArrays end_with_blocks(int blocks, int block_rows) {
-    const int rows = blocks * block_rows;
-    return {add(blocks), add(blocks + 1), add(rows), add(rows), add(rows)};
+  BlockArrays end_with_blocks(int blocks, int rows, int tables = 1) {
+    return {add(tables * blocks), add(tables * blocks + 1), add(rows), add(rows), add(tables * rows), tables};
   }
 
  private:
   int64_t end_ = 0;
 };
 
-/// The positions of a request that a block holds, in its last rows.
+/// The positions of a request that a block holds.
 struct PlannedBlock {
   Range positions;
-  const PageTable* table = nullptr;
+  /// Its rows among the pass's end here.
+  int end_row = 0;
+  const CachedSequence* sequence = nullptr;
 };
 
 /// Carries plans to the device. Where the arrays lie depends only on a plan's shape, and the copy reads its own size,

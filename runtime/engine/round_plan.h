@@ -14,15 +14,14 @@ namespace dspark {
 struct RoundPlan {
   struct ContextRow {
     int32_t position = 0;
-    int32_t slot = kNoSlot;
+    /// Null once the row is no longer wanted.
+    const CachedSequence* sequence = nullptr;
   };
 
   struct Block {
     int32_t anchor = 0;
-    /// The anchor's, which is also the context's length.
-    int32_t position = 0;
     Sampler sampler;
-    const PageTable* table = nullptr;
+    const CachedSequence* sequence = nullptr;
     /// The token that each row looks up in place of its own, if the caller gave the embeddings.
     std::optional<int32_t> stand_in;
   };

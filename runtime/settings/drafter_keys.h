@@ -11,6 +11,7 @@ template <class MaybeConstOptions, class Visit>
 void for_each_drafter_key(MaybeConstOptions& options, const Visit& visit) {
   visit("drafter.path", options.path);
   visit("drafter.tokens", options.tokens, Limits{0, kMaxDraftTokens});
+  visit("drafter.window", options.window, Limits{1, kNoWindow});
   visit("drafter.weights", options.weights);
   visit("drafter.kv_cache", options.kv_cache);
   visit("drafter.certified_argmax", options.certified_argmax);

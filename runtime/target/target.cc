@@ -23,7 +23,7 @@ Target::Target(const TargetSetup& setup, Communicator& world) : world_(world), s
     if (platform().device == DeviceKind::kCuda) spec_->check_gpu_limits();
   });
   cache_pages_ = agree_on_pages(setup.runtime, spec_->memory(0), spec_->cache_bytes_per_token(), *rank_);
-  pool_ = PagePool(cache_pages_);
+  pool_ = PagePool(cache_pages_, {});
 
   const Stopwatch loading;
   world.agree([&] {
@@ -62,14 +62,14 @@ std::optional<int> Target::open(int tokens, uint64_t seed) {
   if (tokens > spec_->setup.runtime.least_cache_tokens)
     fail("a request of {} tokens is longer than was planned for", tokens);
   const auto place = std::ranges::find_if(sequences_, [](const auto& sequence) { return !sequence; });
-  Sequence sequence{.seed = seed};
-  if (place == sequences_.end() || !pool_.grow(sequence.table, tokens)) return std::nullopt;
+  Sequence sequence{{}, seed};
+  if (place == sequences_.end() || !pool_.grow(sequence, tokens)) return std::nullopt;
   *place = std::move(sequence);
   return static_cast<int>(place - sequences_.begin());
 }
 
 void Target::close(int request) {
-  pool_.release(sequences_.at(request).value().table);
+  pool_.release(sequences_.at(request).value());
   sequences_[request].reset();
 }
 
@@ -78,10 +78,10 @@ std::vector<TargetReply> Target::run(std::span<const SequenceInput> inputs, bool
   for (const SequenceInput& input : inputs) {
     const Sequence& sequence = sequences_.at(input.request).value();
     const int64_t end = sequence.length + std::ssize(input.tokens);
-    if (end > sequence.table.capacity()) fail("a request has outgrown its {} tokens", sequence.table.capacity());
+    if (end > pool_.room(sequence)) fail("a request has outgrown its {} tokens", pool_.room(sequence));
     // Keyed by the first position that the pass decides, so no draw is used twice. A drafter's come from stream 0.
     const uint64_t key = random_bits(random_bits(sequence.seed, 1), prompts ? end : sequence.length + 1);
-    plan.pieces.push_back({input.tokens, sequence.length, input.request, key, &sequence.table, input.probabilities});
+    plan.pieces.push_back({input.tokens, sequence.length, input.request, key, &sequence, input.probabilities});
   }
   rank_->device().activate();
   std::vector<TargetReply> replies = engine_->run(plan);

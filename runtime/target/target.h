@@ -49,10 +49,8 @@ class Target {
   const TargetEngine& engine() const { return *engine_; }
 
  private:
-  struct Sequence {
+  struct Sequence : CachedSequence {
     uint64_t seed = 0;
-    int length = 0;
-    PageTable table;
   };
 
   std::unique_ptr<WeightFiles> open_files(const std::filesystem::path& folder) const;
@@ -63,7 +61,7 @@ class Target {
   std::unique_ptr<Rank> rank_;
   int cache_pages_ = 0;
   std::unique_ptr<TargetEngine> engine_;
-  PagePool pool_{0};
+  PagePool pool_{0, {}};
   /// A request's id is its place here, and that of its recurrent state.
   std::vector<std::optional<Sequence>> sequences_;
 };

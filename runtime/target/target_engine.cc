@@ -15,7 +15,8 @@ TargetEngine::TargetEngine(const TargetShardSpec& spec, Rank& rank, int cache_pa
       arena_(rank.device()),
       host_arena_(rank.device(), Memory::kHost),
       weights_(spec.weights, rank.device()),
-      model_({spec.config, spec.shape, weights_}, spec.setup.taps, spec.setup.decoding),
+      model_({spec.config, spec.shape, weights_, upload_rope(spec.config.rope, arena_, rank.device())}, spec.setup.taps,
+             spec.setup.decoding),
       buffers_(spec.allocate(arena_, cache_pages)),
       plan_buffer_(plan_bytes(cache_pages), rank.device()),
       taps_(
@@ -27,7 +28,7 @@ TargetEngine::Layout TargetEngine::layout_of(TargetPassShape shape) {
   return {.segments = layout.add<Segment>(shape.requests),
           .verify_results = layout.add<VerifyResult>(shape.requests),
           .last_rows = layout.add(shape.requests),
-          .blocks = layout.end_with_blocks(shape.blocks, shape.block_rows)};
+          .blocks = layout.end_with_blocks(shape.sequences(), shape.rows())};
 }
 
 // Each block of a prompt lists the pages of all before it again.
@@ -58,7 +59,7 @@ TargetPassShape TargetEngine::shape_of(const TargetPlan& plan) const {
     blocks += ceil_div(static_cast<int>(piece.tokens.size()), kPromptBlockRows);
     longest = std::max(longest, static_cast<int>(piece.tokens.size()));
   }
-  if (plan.prompts) return {true, requests, blocks, kPromptBlockRows};
+  if (plan.prompts) return {true, requests, blocks, kPromptBlockRows, spec_.takes_whole_prompts()};
   const auto fits = [&](const auto& entry) {
     return entry.first.requests >= requests && entry.first.block_rows >= longest;
   };
@@ -73,13 +74,16 @@ std::span<const Segment> TargetEngine::write(const TargetPlan& plan, TargetPassS
   plan_buffer_.cleared(layout.verify_results);
 
   std::vector<PlannedBlock> blocks;
+  int end = 0;
   for (size_t r = 0; r < plan.pieces.size(); ++r) {
     const TargetPlan::Piece& piece = plan.pieces[r];
     const auto count = static_cast<int>(piece.tokens.size());
-    for (int end = (count - 1) % shape.block_rows + 1; end <= count; end += shape.block_rows) {
-      blocks.push_back({{piece.position + std::max(end - shape.block_rows, 0), piece.position + end}, piece.table});
+    end += round_up(count, shape.block_rows);
+    const int step = shape.whole_prompts ? count : shape.block_rows;
+    for (int last = (count - 1) % step + 1; last <= count; last += step) {
+      blocks.push_back(
+          {Range{std::max(last - step, 0), last}.moved(piece.position), end - count + last, piece.sequence});
     }
-    const int end = static_cast<int>(blocks.size()) * shape.block_rows;
     segments[r] = {{end - count, end}, piece.position, piece.state, piece.key};
     last_rows[r] = end - 1;
     std::ranges::copy(piece.tokens, &tokens[end - count]);
@@ -102,15 +106,16 @@ void TargetEngine::send_probabilities(const TargetPlan::Piece& piece, int first_
 void TargetEngine::enqueue(TargetPassShape shape, Operations& ops, Group& group) const {
   const Layout layout = layout_of(shape);
   const DeltaForm for_prompts = rank_.device().batch_invariant() ? DeltaForm::kRecurrent : DeltaForm::kChunked;
-  const TargetPass pass{.ops = ops,
-                        .group = group,
-                        .cache = buffers_.cache,
-                        .memory = buffers_.memory,
-                        .form = shape.prompts ? for_prompts : delta_form_for(shape.block_rows),
-                        .blocks = plan_buffer_.fetch(layout.blocks),
-                        .segments = {plan_buffer_.on_device(layout.segments), static_cast<size_t>(shape.requests)},
-                        .last_rows = shape.prompts ? plan_buffer_.on_device(layout.last_rows) : nullptr,
-                        .verify_results = plan_buffer_.on_device(layout.verify_results)};
+  TargetPass pass{.ops = ops,
+                  .group = group,
+                  .cache = buffers_.cache,
+                  .memory = buffers_.memory,
+                  .form = shape.prompts ? for_prompts : delta_form_for(shape.block_rows),
+                  .blocks = plan_buffer_.fetch(layout.blocks),
+                  .segments = {plan_buffer_.on_device(layout.segments), static_cast<size_t>(shape.requests)},
+                  .last_rows = shape.prompts ? plan_buffer_.on_device(layout.last_rows) : nullptr,
+                  .verify_results = plan_buffer_.on_device(layout.verify_results)};
+  if (shape.whole_prompts) pass.blocks.prompts = pass.segments;
   model_.forward(pass, buffers_.activations.first_rows(shape.rows()), buffers_.verifying,
                  taps_.first_rows(shape.rows()));
   ops.copy<VerifyResult>({verify_results_, 1, shape.requests}, {pass.verify_results, 1, shape.requests});

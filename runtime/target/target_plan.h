@@ -17,7 +17,7 @@ struct TargetPlan {
     int32_t position = 0;
     int32_t state = 0;
     uint64_t key = 0;
-    const PageTable* table = nullptr;
+    const CachedSequence* sequence = nullptr;
     /// Of the drafts among `tokens`, as a Draft has them. Only rank 0 reads these.
     std::span<const float> probabilities;
   };
@@ -33,7 +33,10 @@ struct TargetPassShape {
   int requests = 0;
   int blocks = 0;
   int block_rows = 0;
+  /// Whether attention takes each piece as one sequence, and not each of its blocks.
+  bool whole_prompts = false;
 
+  int sequences() const { return whole_prompts ? requests : blocks; }
   int rows() const { return blocks * block_rows; }
 
   friend auto operator<=>(TargetPassShape, TargetPassShape) = default;

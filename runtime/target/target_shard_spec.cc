@@ -19,8 +19,8 @@ TargetConfig first_layers(TargetConfig config, std::optional<int> count) {
 Shard checked(Shard place, const TargetConfig& config, const DrafterOptions& options) {
   const Shard shard = share_of(place, options.one_rank_of);
   const std::filesystem::path& folder = options.target;
-  check_enough(config.mla.heads, "attention heads", shard, folder);
-  check_enough(config.kda.heads, "KDA heads", shard, folder);
+  check_enough(heads_of(config.attention), "attention heads", shard, folder);
+  if (config.kda.heads > 0) check_enough(config.kda.heads, "KDA heads", shard, folder);
   if (config.moe.experts > 0) check_enough(config.moe.experts, "experts", shard, folder);
   return shard;
 }
@@ -42,10 +42,6 @@ ReductionLimits TargetShardSpec::reduction_limits() const {
   return {.rows = rows(), .width = std::max(shape.hidden, padded(config.moe.latent))};
 }
 
-Cache TargetShardSpec::cache(int slots) const {
-  return {nullptr, config.mla_layers(config.depth()), slots, shape.mla.latent_rank, shape.mla.rope_dim};
-}
-
 DeltaMemory TargetShardSpec::allocate_memory(Arena& arena) const {
   DeltaMemory memory{.layers = config.kda_layers(config.depth()),
                      .heads = shape.kda.heads.size(),
@@ -62,11 +58,9 @@ DeltaMemory TargetShardSpec::allocate_memory(Arena& arena) const {
 }
 
 TargetBuffers TargetShardSpec::allocate(Arena& arena, int cache_pages) const {
-  TargetBuffers buffers{cache(cache_pages * kPageSize), allocate_memory(arena),
-                        TargetActivations::allocate(arena, config, shape, rows(), setup.runtime.batch_invariant),
-                        VerifierActivations::allocate(arena, config, shape, setup.decoding, verified_rows())};
-  buffers.cache.data = arena.array<std::byte>(buffers.cache.bytes());
-  return buffers;
+  return {shape.attention.allocate_cache(arena, cache_pages, CacheFormat::kBf16), allocate_memory(arena),
+          TargetActivations::allocate(arena, config, shape, rows(), setup.runtime.batch_invariant),
+          VerifierActivations::allocate(arena, config, shape, setup.decoding, verified_rows())};
 }
 
 MemoryUse TargetShardSpec::memory(int64_t cache_tokens) const {
@@ -81,7 +75,7 @@ MemoryUse TargetShardSpec::memory(int64_t cache_tokens) const {
 
 void TargetShardSpec::check_gpu_limits() const {
   const std::filesystem::path& folder = setup.runtime.target;
-  check_gpu_limits_of(shape.mla, shape.hidden, folder);
+  check_gpu_limits_of(shape.attention, shape.hidden, folder);
   check_gpu_limit("linear_attn_config.head_dim", config.kda.width, kMaxGpuDeltaWidth, folder);
   check_gpu_limit("linear_attn_config.num_heads", config.kda.heads, kMaxGpuDeltaHeads, folder);
   if (config.residual_block > 0) {

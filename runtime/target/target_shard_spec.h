@@ -7,7 +7,7 @@
 
 namespace dspark {
 
-/// A prompt runs as blocks of this many rows. Attention takes each for a sequence of its own, on the same pages.
+/// A prompt is padded to blocks of this many rows. MLA takes each for a sequence of its own, on the same pages.
 inline constexpr int kPromptBlockRows = 16;
 
 /// All that a target is started with.
@@ -25,7 +25,7 @@ struct TargetSetup {
 
 /// The device memory of a rank that is not weights.
 struct TargetBuffers {
-  Cache cache;
+  CacheMemory cache;
   DeltaMemory memory;
   TargetActivations activations;
   VerifierActivations verifying;
@@ -39,11 +39,16 @@ struct TargetShardSpec {
   int prompt_blocks() const;
   int verified_rows() const { return setup.runtime.max_batch * (1 + setup.drafts); }
   int rows() const { return std::max(prompt_blocks() * kPromptBlockRows, verified_rows()); }
+  /// Whether attention has a prefill kernel to take them. Under batch invariance it does not, so that a row has the
+  /// same bits in a prompt as in a later pass.
+  bool takes_whole_prompts() const {
+    return std::holds_alternative<GqaShape>(config.attention) && !setup.runtime.batch_invariant;
+  }
   ReductionLimits reduction_limits() const;
 
   DeltaMemory allocate_memory(Arena& arena) const;
   TargetBuffers allocate(Arena& arena, int cache_pages) const;
-  int64_t cache_bytes_per_token() const { return cache(1).bytes(); }
+  int64_t cache_bytes_per_token() const { return shape.attention.bytes_per_token(CacheFormat::kBf16); }
   /// KDA's states count as cache.
   MemoryUse memory(int64_t cache_tokens) const;
 
@@ -54,9 +59,6 @@ struct TargetShardSpec {
   TargetConfig config;
   TargetShape shape;
   WeightTable weights;
-
- private:
-  Cache cache(int slots) const;
 };
 
 }  // namespace dspark

@@ -26,13 +26,13 @@ function(dspark_fuzzer name)
   add_dependencies(fuzzers fuzz_${name})
 endfunction()
 
-set(capture_readers model/checkpoint/safetensors.cc model/checkpoint/stored_tensor.cc commands/captures/*.cc runtime/settings/spelling.cc)
+set(capture_readers commands/captures/*.cc model/checkpoint/*.cc runtime/settings/spelling.cc)
 dspark_fuzzer(captures ${capture_readers})
-dspark_fuzzer(checkpoints model/checkpoint/checkpoint.cc model/checkpoint/int4_matrix.cc model/checkpoint/model_folder.cc model/checkpoint/quantization_config.cc
-  model/checkpoint/safetensors.cc model/checkpoint/shard_index.cc model/checkpoint/stored_*.cc)
-dspark_fuzzer(configs model/*/*_config.cc model/layers/mla_shape.cc model/checkpoint/model_folder.cc model/checkpoint/config_checks.cc)
-dspark_fuzzer(experiments launch/command_line.cc launch/experiment_file.cc launch/yaml_settings.cc
-  model/checkpoint/model_folder.cc commands/experiment/experiment.cc commands/experiment/result_json.cc runtime/settings/*.cc)
+dspark_fuzzer(checkpoints model/checkpoint/*.cc)
+dspark_fuzzer(configs model/checkpoint/*.cc model/drafter/dialect.cc model/drafter/drafter_config.cc
+  model/layers/attention_shape.cc model/target/*_family.cc model/target/target_config.cc)
+dspark_fuzzer(experiments commands/experiment/experiment.cc commands/experiment/result_json.cc launch/command_line.cc
+  launch/experiment_file.cc launch/yaml_settings.cc model/checkpoint/model_folder.cc runtime/settings/*.cc)
 dspark_fuzzer(json commands/generate/prompts.cc runtime/settings/spelling.cc)
 dspark_fuzzer(messages kernels/no_cuda.cc launch/watchdog/status_message.cc runtime/drafter/packed_taps.cc runtime/service/address.cc
   runtime/service/protocol.cc)

@@ -24,12 +24,15 @@ std::vector<std::string> drafters() {
 void read_drafter(std::string_view input, const ScratchFolder& folder) {
   folder.write("config.json", input);
   const DrafterConfig config = read_drafter_config(folder.path());
-  require(std::min({config.hidden, config.mlp, config.layers, config.taps(), config.tap_width, config.mla.heads,
-                    config.mla.query_rank, config.mla.latent_rank, config.block_size.value_or(1)}) > 0,
+  require(std::min({config.hidden, config.mlp, config.layers, config.taps(), config.tap_width,
+                    heads_of(config.attention), config.block_size.value_or(1)}) > 0,
           "sizes are positive");
   require(config.mask_token >= 0 && config.mask_token < config.vocabulary, "the mask token is in the vocabulary");
   require(std::ranges::is_sorted(config.tap_layers), "taps ascend");
-  require(2 * std::ssize(config.rope.frequencies) == config.mla.rope_dim, "each pair has a frequency");
+  const auto* mla = std::get_if<MlaShape>(&config.attention);
+  require(2 * std::ssize(config.rope.frequencies) ==
+              (mla != nullptr ? mla->rope_dim : std::get<GqaShape>(config.attention).head_dim),
+          "each pair has a frequency");
   require(std::ranges::all_of(config.rope.frequencies, is_positive) && is_positive(config.rope.amplitude) &&
               is_positive(config.rope.softmax_scale) && is_positive(config.norm_epsilon),
           "the maths stays finite");
@@ -43,8 +46,7 @@ std::vector<std::string> targets() {
 void read_target(std::string_view input, const ScratchFolder& folder) {
   folder.write("config.json", input);
   const TargetConfig config = read_target_config(folder.path());
-  require(std::min({config.hidden, config.mlp, config.depth(), config.mla.heads, config.kda.heads}) > 0,
-          "sizes are positive");
+  require(std::min({config.hidden, config.mlp, config.depth(), heads_of(config.attention)}) > 0, "sizes are positive");
   require(config.moe.per_token <= config.moe.experts, "a token's experts exist");
   require(std::ranges::all_of(config.end_tokens, [&](int32_t id) { return id >= 0 && id < config.vocabulary; }),
           "end tokens are in the vocabulary");

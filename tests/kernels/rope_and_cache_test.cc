@@ -92,7 +92,7 @@ TEST_P(RopeAndCacheOp, GivesTheBitsOfItsStepsTakenInTurn) {
   const Matrix<double> turns = bench().upload(Grid::noise(1, 32, 2, 0.1).values);
   for (const CacheFormat format : {CacheFormat::kBf16, CacheFormat::kFp8}) {
     const auto empty_cache = [&] {
-      Cache cache{nullptr, 1, kSlots, 512, 64, format};
+      LatentCache cache{nullptr, 1, kSlots, 512, 64, format};
       cache.data = bench().arena().array<std::byte>(cache.bytes());
       return cache;
     };
@@ -150,7 +150,7 @@ TEST_P(RopeAndCacheOp, KeepsTinyAndHugeLatentsAccurateInAnFp8Cache) {
       }
     }
     const Matrix<int32_t> slots = bench().upload(std::vector{0, 1, 2});
-    Cache cache{nullptr, 1, 3, latent, 64, CacheFormat::kFp8};
+    LatentCache cache{nullptr, 1, 3, latent, 64, CacheFormat::kFp8};
     cache.data = bench().arena().array<std::byte>(cache.bytes());
     device().run(RopeAndCache{.rows = {3, slots.data, slots.data}, .latents = bench().upload(latents), .cache = cache});
 
@@ -165,7 +165,7 @@ TEST_P(RopeAndCacheOp, KeepsTinyAndHugeLatentsAccurateInAnFp8Cache) {
 }
 
 TEST(Fp8Cache, HasTheLayoutOfFp8DsMla) {
-  constexpr Cache kCache{.latent_width = 512, .rope_width = 64, .format = CacheFormat::kFp8};
+  constexpr LatentCache kCache{.latent_width = 512, .rope_width = 64, .format = CacheFormat::kFp8};
   EXPECT_EQ(kCache.scales_offset(), 512);
   EXPECT_EQ(kCache.key_offset(), 528);
   EXPECT_EQ(kCache.row_bytes(), 656);

@@ -156,8 +156,8 @@ testing::AssertionResult are_a_rounding_apart(Workbench& bench, const Fp8Rows& f
   return testing::AssertionSuccess();
 }
 
-Cache upload_cache(Workbench& bench, Grid& rows, int latent, CacheFormat format) {
-  Cache cache{nullptr, 1, rows.rows, latent, rows.cols - latent, format};
+LatentCache upload_cache(Workbench& bench, Grid& rows, int latent, CacheFormat format) {
+  LatentCache cache{nullptr, 1, rows.rows, latent, rows.cols - latent, format};
   if (format == CacheFormat::kBf16) {
     cache.data = bench.upload(rows).data;
     return cache;
@@ -167,7 +167,7 @@ Cache upload_cache(Workbench& bench, Grid& rows, int latent, CacheFormat format)
   cache.data = bytes.data();
   for (int slot = 0; slot < rows.rows; ++slot) {
     if (std::isnan(rows.at(slot, 0))) continue;
-    const CacheRow row = cache.row(0, slot);
+    const LatentRow row = cache.row(0, slot);
     for (int col = 0; col < latent; ++col) {
       float& scale = row.scales[col / kScaleRun];
       if (col % kScaleRun == 0) scale = static_cast<float>(largest_in_run(rows.row(slot).first(latent), col) / 448);
@@ -181,14 +181,14 @@ Cache upload_cache(Workbench& bench, Grid& rows, int latent, CacheFormat format)
   return cache;
 }
 
-Grid download_cache(Workbench& bench, const Cache& cache) {
-  Cache copy = cache;
+Grid download_cache(Workbench& bench, const LatentCache& cache) {
+  LatentCache copy = cache;
   std::vector<uint8_t> bytes =
       bench.read<uint8_t>({static_cast<uint8_t*>(cache.data), cache.layers * cache.slots, cache.row_bytes()});
   copy.data = bytes.data();
   Grid grid(cache.layers * cache.slots, cache.row_width());
   for (int slot = 0; slot < grid.rows; ++slot) {
-    const CacheRow row = copy.row(0, slot);
+    const LatentRow row = copy.row(0, slot);
     for (int col = 0; col < grid.cols; ++col) {
       grid.at(slot, col) = col >= cache.latent_width ? to_float(row.key[col - cache.latent_width])
                            : cache.format == CacheFormat::kBf16

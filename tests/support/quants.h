@@ -46,7 +46,7 @@ testing::AssertionResult is_quantised_from(Workbench& bench, const Fp8Rows& rows
 testing::AssertionResult are_a_rounding_apart(Workbench& bench, const Fp8Rows& fused, const Fp8Rows& unfused);
 
 /// Uploads one layer's rows. For FP8, it changes them to what their quantised values stand for.
-Cache upload_cache(Workbench& bench, Grid& rows, int latent, CacheFormat format);
-Grid download_cache(Workbench& bench, const Cache& cache);
+LatentCache upload_cache(Workbench& bench, Grid& rows, int latent, CacheFormat format);
+Grid download_cache(Workbench& bench, const LatentCache& cache);
 
 }  // namespace dspark::test

@@ -1,30 +1,30 @@
 #pragma once
 
-// What the attention kernels share. In both, a warp holds 16 queries in the mma's accumulator layout: a lane has rows
+// What the attention kernels share. A warp holds 16 queries in the mma's accumulator layout: a lane has rows
 // quad() and quad() + 8, and value 4 j + 2 r + e is its row r at column 8 j + 2 quad_lane() + e.
 
 #include "kernels/cuda/common/block_sum.cuh"
+#include "kernels/cuda/common/key_split.h"
 #include "kernels/cuda/common/ptx.cuh"
-#include "kernels/cuda/common/split_attention.h"
 
 namespace dspark::cuda {
 
-/// Two warps, or two warpgroups, share a tile's output columns.
+/// In MLA, two warps, or two warpgroups, share a tile's output columns.
 inline constexpr int kHalfLatent = kMaxGpuLatentWidth / 2;
 using HalfOutput = float[kHalfLatent / 2];
 
 /// A worker's pages of one request.
-struct Segment {
+struct KeySegment {
   int request = -1;
-  /// Indices into the batch's pages, of which it takes one in every SplitAttention::page_step().
+  /// Indices into the batch's pages, of which it takes one in every KeySplit::page_step().
   Range pages;
 
   /// What advance() starts from. A walk past the other workers' requests would delay the last workers by microseconds.
-  __device__ static Segment before_first(const SplitAttention& split, int worker) {
+  __device__ static KeySegment before_first(const KeySplit& split, int worker) {
     if (split.fixed_sharers != 0) return {};
-    const int first_page = worker * split.pages_per_worker();
+    const int first_page = split.pages_of_worker(worker).begin;
     int passed = 0;
-    for (int most = split.op.sequences.count - 1; passed < most;) {
+    for (int most = split.sequences.count - 1; passed < most;) {
       const int middle = (passed + most) / 2;
       if (split.pages_of(middle).end <= first_page) {
         passed = middle + 1;
@@ -36,32 +36,32 @@ struct Segment {
   }
 
   /// Moves on to the worker's next segment, if it has one.
-  __device__ bool advance(const SplitAttention& split, int worker) {
+  __device__ bool advance(const KeySplit& split, int worker) {
     return split.fixed_sharers != 0 ? advance_in_team(split, worker) : advance_evenly(split, worker);
   }
 
   /// The first row of its part, or -1 if it is the whole request.
-  __device__ int part_row(const SplitAttention& split, int worker) const {
+  __device__ int part_row(const KeySplit& split, int worker) const {
     const Range all = split.pages_of(request);
     if (split.fixed_sharers != 0) return all.size() == 1 ? -1 : split.part_row(request, pages.begin - all.begin, false);
     return pages.size() == all.size() ? -1 : split.part_row(request, worker, pages.begin == all.begin);
   }
 
  private:
-  __device__ bool advance_evenly(const SplitAttention& split, int worker) {
-    const int pages_each = split.pages_per_worker();
-    while (++request < split.op.sequences.count) {
+  __device__ bool advance_evenly(const KeySplit& split, int worker) {
+    const Range own = split.pages_of_worker(worker);
+    while (++request < split.sequences.count) {
       const Range all = split.pages_of(request);
-      pages = {max(all.begin, worker * pages_each), min(all.end, (worker + 1) * pages_each)};
+      pages = {max(all.begin, own.begin), min(all.end, own.end)};
       if (pages.size() > 0) return true;
-      if (all.begin >= (worker + 1) * pages_each) break;
+      if (all.begin >= own.end) break;
     }
     return false;
   }
 
-  __device__ bool advance_in_team(const SplitAttention& split, int worker) {
+  __device__ bool advance_in_team(const KeySplit& split, int worker) {
     const int teams = split.workers / split.fixed_sharers;
-    for (request = request < 0 ? worker / split.fixed_sharers : request + teams; request < split.op.sequences.count;
+    for (request = request < 0 ? worker / split.fixed_sharers : request + teams; request < split.sequences.count;
          request += teams) {
       pages = split.pages_of(request);
       pages.begin += worker % split.fixed_sharers;
@@ -76,12 +76,12 @@ class OnlineSoftmax {
  public:
   __device__ explicit OnlineSoftmax(float scale) : scale_(scale * 1.44269504F) {}
 
-  /// Hides the keys of a tile from `visible` on. It overwrites them, since an unused cache row may hold NaN.
+  /// Hides the keys of a tile that are not `visible`. It overwrites them, since an unused cache row may hold NaN.
   template <int kValues>
-  __device__ static void mask(float (&scores)[kValues], int row, int visible) {
+  __device__ static void mask(float (&scores)[kValues], int row, Range visible) {
 #pragma unroll
     for (int i = 0; i < kValues / 2; ++i) {
-      if (8 * (i / 2) + 2 * quad_lane() + i % 2 >= visible) scores[value_index(row, i)] = -INFINITY;
+      if (!visible.contains(8 * (i / 2) + 2 * quad_lane() + i % 2)) scores[value_index(row, i)] = -INFINITY;
     }
   }
 
@@ -130,12 +130,28 @@ class OnlineSoftmax {
 };
 
 /// Once a row has come near its largest score, which is usually early, there is nothing to do.
-__device__ inline void shrink(HalfOutput& output, float first_rescale, float second_rescale) {
+template <int kValues>
+__device__ void shrink(float (&output)[kValues], float first_rescale, float second_rescale) {
   if (__all_sync(kWholeWarp, first_rescale == 1 && second_rescale == 1)) return;
 #pragma unroll
-  for (int i = 0; i < kHalfLatent / 4; ++i) {
+  for (int i = 0; i < kValues / 2; ++i) {
     output[value_index(0, i)] *= first_rescale;
     output[value_index(1, i)] *= second_rescale;
+  }
+}
+
+/// Writes the first `width` columns of one of the lane's two rows, times `factor`, 16 bytes at a time.
+template <int kValues>
+__device__ void store_row(const float (&output)[kValues], int row, float factor, Bf16* to, int width) {
+#pragma unroll
+  for (int group = 0; group < kValues / 16; ++group) {
+    const auto pair = [&](int j) {
+      const int i = 4 * (4 * group + j) + 2 * row;
+      return pack_pair(output[i] * factor, output[i + 1] * factor);
+    };
+    const Vector vector = transpose_in_quad({pair(0), pair(1), pair(2), pair(3)});
+    const int col = 32 * group + kVectorWidth * quad_lane();
+    if (col < width) store_vector(to + col, vector);
   }
 }
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "kernels/cuda/common/split_attention.h"
+#include "kernels/cuda/common/key_split.h"
 #include "kernels/cuda/common/stream.h"
 #include "kernels/ops/linear.h"
 #include "kernels/ops/markov_chain.h"
@@ -23,7 +23,11 @@ bool suits_head_linear(const Linear& op);
 void head_linear(const Stream& stream, const Linear& op);
 
 /// Only for cache rows of 512 + 64.
-void attention(const Stream& stream, const SplitAttention& split);
+void mla_attention(const Stream& stream, const MlaLaunch& split);
+
+/// Only for a bf16 cache with heads of 64 or 128.
+inline constexpr int kGqaBlocksPerSm = 2;
+void gqa_attention(const Stream& stream, const GqaLaunch& split);
 
 /// Only for this Markov rank.
 inline constexpr int kMarkovRank = 256;

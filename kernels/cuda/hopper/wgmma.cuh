@@ -63,6 +63,11 @@ __device__ inline void pin(uint4& operand) {
   asm volatile("" : "+r"(operand.x), "+r"(operand.y), "+r"(operand.z), "+r"(operand.w)::"memory");
 }
 
+/// Barriers 0 and 1 are __syncthreads' and sync_team()'s.
+__device__ inline void sync_warpgroup() {
+  asm volatile("bar.sync %0, %1;" ::"r"(2 + threadIdx.x / kWarpgroupSize), "n"(kWarpgroupSize) : "memory");
+}
+
 /// Must precede the first wgmma, and the first after a wait.
 __device__ inline void fence_wgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
@@ -155,9 +160,10 @@ __device__ void claim_registers() {
     DSPARK_WGMMA("m64n" #n "k16.f32.bf16.bf16", count, i ", " j ", 1, 1, 1, 0, " k,                              \
                  "l"(a), "l"(b), "n"(kTransposed ? 1 : 0));                                                      \
   }                                                                                                              \
-  __device__ inline void wgmma(float (&sums)[count], uint4 a, uint64_t b) {                                      \
-    DSPARK_WGMMA("m64n" #n "k16.f32.bf16.bf16", count, "{" i ", " j ", " k ", " l "}, " m ", 1, 1, 1, 0",        \
-                 "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));                                                \
+  template <bool kTransposed = false>                                                                            \
+  __device__ void wgmma(float (&sums)[count], uint4 a, uint64_t b) {                                             \
+    DSPARK_WGMMA("m64n" #n "k16.f32.bf16.bf16", count, "{" i ", " j ", " k ", " l "}, " m ", 1, 1, 1, " o,       \
+                 "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(kTransposed ? 1 : 0));                      \
   }                                                                                                              \
   __device__ inline void wgmma_e4m3(float (&sums)[count], uint64_t a, uint64_t b) {                              \
     DSPARK_WGMMA("m64n" #n "k32.f32.e4m3.e4m3", count, i ", " j ", 1, 1, 1", "l"(a), "l"(b));                    \

@@ -11,7 +11,7 @@ namespace dspark::test {
 namespace {
 
 RopeConfig published_rope(std::string_view changes = "") {
-  return read_rope_config(JsonValue::parse(published_config(changes), "config.json"), 128, 64);
+  return read_mla_rope(JsonValue::parse(published_config(changes), "config.json"), 128, 64);
 }
 
 double plain_frequency(double theta, int pair) { return std::pow(theta, -pair / 32.0); }

@@ -32,7 +32,7 @@ TEST(DrafterConfig, ReadsThePublishedModel) {
   EXPECT_EQ(config.vocabulary, 163840);
   EXPECT_EQ(config.max_positions, 1048576);
   EXPECT_EQ(config.norm_epsilon, 1e-5F);
-  EXPECT_THAT(config.mla, FieldsAre(64, 1536, 512, 128, 64, 128));
+  EXPECT_THAT(std::get<MlaShape>(config.attention), FieldsAre(64, 1536, 512, 128, 64, 128, false));
   EXPECT_NEAR(config.rope.softmax_scale, 0.13086079996295, 1e-14);
   EXPECT_THAT(config.tap_layers, ElementsAre(2, 23, 47, 71, 89));
   EXPECT_EQ(config.tap_width, 7168);
@@ -50,7 +50,7 @@ TEST(DrafterConfig, FillsInTheDefaults) {
   EXPECT_FALSE(config.norm_taps);
   EXPECT_EQ(config.block_size, std::nullopt);
   EXPECT_TRUE(config.sample_from_anchor);
-  EXPECT_FALSE(config.causal);
+  EXPECT_FALSE(config.masks.front().causal);
   EXPECT_EQ(config.logit_scale, 1);
   EXPECT_EQ(config.markov_rank, 0);
   EXPECT_FALSE(config.confidence_head);
@@ -64,7 +64,7 @@ TEST(DrafterConfig, ReadsTheSiblings) {
 
   const DrafterConfig pro = read_published(R"("block_size": 7, "mask_token_id": null, "full_attention_causal": true,
                                               "dflash_config": {"causal": true, "mask_token_id": 163839})");
-  EXPECT_TRUE(pro.causal);
+  EXPECT_TRUE(pro.masks.front().causal);
   EXPECT_EQ(pro.block_size, 7);
   EXPECT_EQ(pro.mask_token, 163839);
 }
@@ -88,11 +88,12 @@ TEST(DrafterConfig, IsTheSameFromEachVersionOfTransformers) {
 }
 
 TEST(DrafterConfig, TakesCausalityFromTheFirstKeyThatStatesIt) {
-  EXPECT_TRUE(read_published(R"("is_causal": true, "dflash_config": {"causal": false})").causal);
-  EXPECT_FALSE(read_published(R"("is_causal": false, "dflash_config": {"causal": true})").causal);
-  EXPECT_TRUE(read_published(R"("dflash_config": {"causal": true})").causal);
-  EXPECT_FALSE(read_published(R"("dflash_config": {"causal": false}, "full_attention_causal": true)").causal);
-  EXPECT_TRUE(read_published(R"("full_attention_causal": true)").causal);
+  EXPECT_TRUE(read_published(R"("is_causal": true, "dflash_config": {"causal": false})").masks.front().causal);
+  EXPECT_FALSE(read_published(R"("is_causal": false, "dflash_config": {"causal": true})").masks.front().causal);
+  EXPECT_TRUE(read_published(R"("dflash_config": {"causal": true})").masks.front().causal);
+  EXPECT_FALSE(
+      read_published(R"("dflash_config": {"causal": false}, "full_attention_causal": true)").masks.front().causal);
+  EXPECT_TRUE(read_published(R"("full_attention_causal": true)").masks.front().causal);
 }
 
 TEST(DrafterConfig, AcceptsSettingsThatAreTurnedOff) {

@@ -34,7 +34,7 @@ reference::Matrix columns_of(const reference::Matrix& x, Range cols) { return x.
 void expect_shares_of_the_whole(const SavedModel& saved, WeightFormat format, Shard shard) {
   SCOPED_TRACE(fmt::format("{}, rank {} of {}", name_of(format), shard.rank, shard.ranks));
   const DrafterConfig config = read_drafter_config(saved.drafter());
-  const MlaShape& mla = config.mla;
+  const MlaShape& mla = std::get<MlaShape>(config.attention);
   const ShardShape shape(config, shard, format);
   const WeightTable table = drafter_weights(config, shape, false);
   const WeightFiles files(table, saved.drafter(), saved.target());
@@ -49,7 +49,9 @@ void expect_shares_of_the_whole(const SavedModel& saved, WeightFormat format, Sh
   const auto expect_held = [&](const char* name, int layer, const reference::Matrix& expected, int padding = 0) {
     EXPECT_TRUE(holds_amid_zeros(HeldWeight(weights.linear(name, layer), *device).values, expected, padding)) << name;
   };
-  const auto of_heads = [&](int width) { return Range{shape.heads.begin * width, shape.heads.end * width}; };
+  const auto of_heads = [&](int width) {
+    return Range{shape.attention.heads().begin * width, shape.attention.heads().end * width};
+  };
 
   reference::Matrix latents(0, config.hidden);
   for (int l = 0; l < config.layers; ++l) {
@@ -66,7 +68,7 @@ void expect_shares_of_the_whole(const SavedModel& saved, WeightFormat format, Sh
     const reference::Matrix kv_b = stored(attention + "kv_b_proj");
     reference::Matrix keys(0, mla.nope_dim);
     reference::Matrix values(0, mla.latent_rank);
-    for (int head = shape.heads.begin; head < shape.heads.end; ++head) {
+    for (int head = shape.attention.heads().begin; head < shape.attention.heads().end; ++head) {
       const int first = head * (mla.nope_dim + mla.value_dim);
       keys = stacked(keys, as_held(kv_b.take_rows(first, mla.nope_dim).transposed(), format));
       values = stacked(values, as_held(kv_b.take_rows(first + mla.nope_dim, mla.value_dim), format));

@@ -63,7 +63,7 @@ TEST(TargetConfig, ReadsKimiK3) {
 TEST(TargetConfig, ReadsKimiLinear) {
   const TargetConfig config = kimi_linear(R"("eos_token_id": [5, 6])");
   EXPECT_EQ(config.mla_layers(27), 7);
-  EXPECT_EQ(config.mla.query_rank, 0);
+  EXPECT_EQ(std::get<MlaShape>(config.attention).query_rank, 0);
   EXPECT_EQ(config.gate, GateFunction{});
   EXPECT_EQ(config.kda, (KdaConfig{32, 128, 0, false}));
   EXPECT_EQ(config.moe, (MoeConfig{256, 8, 1024, 1024, 0, true, 2.446F, false}));

@@ -3,7 +3,7 @@
 // What goes through attention's ring, and in which order. One thread of a block works that out for all the others.
 
 #include "kernels/cuda/common/attention_tile.cuh"
-#include "kernels/cuda/hopper/attention_page.cuh"
+#include "kernels/cuda/hopper/mla_page.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
 
 namespace dspark::cuda::hopper {
@@ -15,7 +15,7 @@ struct AttentionParams {
   CUtensorMap queries;  // in boxes of one part
   CUtensorMap keys;     // the same, or of an FP8 cache its quantised values and scales
   CUtensorMap rotated;  // only of an FP8 cache: its rotated keys
-  SplitAttention split;
+  MlaLaunch split;
 };
 
 /// A segment, as the ring's readers need it. It comes with the segment's queries, and one without pages ends the work.
@@ -40,9 +40,9 @@ class Feeder {
     Heading heading;
   };
 
-  __device__ explicit Feeder(const SplitAttention& split) : rest_(Segment::before_first(split, worker())) {}
+  __device__ explicit Feeder(const MlaLaunch& split) : rest_(KeySegment::before_first(split, worker())) {}
 
-  __device__ Item next(const SplitAttention& split) {
+  __device__ Item next(const MlaLaunch& split) {
     const Sequences& sequences = split.op.sequences;
     if (done_) return {};
     if (rest_.pages.size() > 0) {
@@ -104,7 +104,7 @@ class Feeder {
     }
   }
 
-  Segment rest_;
+  KeySegment rest_;
   bool done_ = false;
   bool looked_ahead_ = false;
 };

@@ -1,4 +1,4 @@
-// The portable attention kernel, for any latent up to 512 wide; narrower ones are filled out with zeros.
+// The portable MLA kernel, for any latent up to 512 wide; narrower ones are filled out with zeros.
 //
 // A tile's queries and outputs stay in registers, which leaves 91 KB of shared memory for the keys: within reach of
 // every GPU since Ampere. No warp can hold 16 whole rows, so two warps share them. Each scores half of the channels,
@@ -32,7 +32,7 @@ __device__ int half() { return warp() / kRowWarps; }
 /// The first of this lane's two queries.
 __device__ int first_query() { return static_cast<int>(blockIdx.x) * kQueryTile + warp() % kRowWarps * 16 + quad(); }
 
-__device__ void load_queries(const Attention& op, int request, HalfQueries& queries) {
+__device__ void load_queries(const MlaAttention& op, int request, HalfQueries& queries) {
   const Matrix<const Bf16> all{op.queries + int64_t{request} * op.query_rows() * op.cache.row_width(), op.query_rows(),
                                op.cache.row_width()};
   const auto pair = [&](int row, int col) {
@@ -47,10 +47,10 @@ __device__ void load_queries(const Attention& op, int request, HalfQueries& quer
 }
 
 /// Rows from `count` on become zeros. FP8 latents pass through registers, and so have arrived when it returns.
-__device__ void start_loading_keys(const Cache& cache, int slot, int count, KeyTile& tile) {
+__device__ void start_loading_keys(const LatentCache& cache, int slot, int count, KeyTile& tile) {
   constexpr int kThreadsPerRow = kThreads / kKeys;
   const auto key = static_cast<int>(threadIdx.x / kThreadsPerRow);
-  const CacheRow row = cache.row(0, slot + key);
+  const LatentRow row = cache.row(0, slot + key);
 #pragma unroll 3
   for (int i = 0; i < kMaxGpuCacheRowWidth / kVectorWidth / kThreadsPerRow; ++i) {
     const int col = (i * kThreadsPerRow + lane() % kThreadsPerRow) * kVectorWidth;
@@ -106,22 +106,8 @@ __device__ void add_values(const Probabilities& probabilities, const KeyTile& ke
   }
 }
 
-/// Writes the first `width` columns of one of the lane's two rows, times `factor`, 16 bytes at a time.
-__device__ void store_row(const HalfOutput& output, int row, float factor, Bf16* to, int width) {
-#pragma unroll
-  for (int group = 0; group < kHalfLatent / 32; ++group) {
-    const auto pair = [&](int j) {
-      const int i = 4 * (4 * group + j) + 2 * row;
-      return pack_pair(output[i] * factor, output[i + 1] * factor);
-    };
-    const Vector vector = transpose_in_quad({pair(0), pair(1), pair(2), pair(3)});
-    const int col = 32 * group + kVectorWidth * quad_lane();
-    if (col < width) store_vector(to + col, vector);
-  }
-}
-
-__device__ void attend(const SplitAttention& split, const Segment& segment, Shared& shared) {
-  const Attention& op = split.op;
+__device__ void attend(const MlaLaunch& split, const KeySegment& segment, Shared& shared) {
+  const MlaAttention& op = split.op;
   const int length = op.sequences.lengths[segment.request];
   const int first_page = op.sequences.page_starts[segment.request];
   const Range keys{(segment.pages.begin - first_page) * kPageSize,
@@ -145,9 +131,9 @@ __device__ void attend(const SplitAttention& split, const Segment& segment, Shar
     if (after(key) < keys.end) start_loading(after(key));
     Scores scores{};
     score(queries, tile_at(key), shared, scores);
-    if (key + kKeys > length - op.block_rows) {
-      OnlineSoftmax::mask(scores, 0, op.visible_keys(length, first_query()) - key);
-      OnlineSoftmax::mask(scores, 1, op.visible_keys(length, first_query() + 8) - key);
+    if (!op.mask.shows_all(length, op.block_rows, {key, key + kKeys})) {
+      OnlineSoftmax::mask(scores, 0, op.visible_keys(length - key, first_query()));
+      OnlineSoftmax::mask(scores, 1, op.visible_keys(length - key, first_query() + 8));
     }
     Probabilities probabilities;
     const float first_rescale = softmax.absorb(scores, 0, probabilities);
@@ -169,20 +155,20 @@ __device__ void attend(const SplitAttention& split, const Segment& segment, Shar
   }
 }
 
-__global__ __launch_bounds__(kThreads, 1) void attention_kernel(const SplitAttention split) {
+__global__ __launch_bounds__(kThreads, 1) void mla_attention_kernel(const MlaLaunch split) {
   extern __shared__ uint4 memory[];
   wait_for_predecessor();
   let_successor_start();
   const auto worker = static_cast<int>(blockIdx.y);
-  for (Segment segment = Segment::before_first(split, worker); segment.advance(split, worker);) {
+  for (KeySegment segment = KeySegment::before_first(split, worker); segment.advance(split, worker);) {
     attend(split, segment, *reinterpret_cast<Shared*>(memory));
   }
 }
 
 }  // namespace
 
-void attention(const Stream& stream, const SplitAttention& split) {
-  launch(stream, attention_kernel, {dim3(split.query_tiles(), split.workers), kThreads, sizeof(Shared)}, split);
+void mla_attention(const Stream& stream, const MlaLaunch& split) {
+  launch(stream, mla_attention_kernel, {dim3(split.query_tiles(), split.workers), kThreads, sizeof(Shared)}, split);
 }
 
 }  // namespace dspark::cuda

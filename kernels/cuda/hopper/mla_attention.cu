@@ -1,4 +1,4 @@
-// Attention on Hopper, as a pipeline of three warpgroups.
+// MLA on Hopper, as a pipeline of three warpgroups.
 //
 // A 64 x 512 output takes the registers of two warpgroups, the PV warpgroups. A third, the QK warpgroup, keeps the 64
 // queries in its own, scores one page, and does the softmax while the others sum the page before: the tensor cores
@@ -8,9 +8,9 @@
 // through the stage after its last page, once the QK warpgroup has taken any queries from there.
 
 #include "kernels/cuda/common/attention_tile.cuh"
-#include "kernels/cuda/hopper/attention_feeder.cuh"
-#include "kernels/cuda/hopper/attention_page.cuh"
 #include "kernels/cuda/hopper/kernels.h"
+#include "kernels/cuda/hopper/mla_feeder.cuh"
+#include "kernels/cuda/hopper/mla_page.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
 
@@ -113,7 +113,7 @@ __device__ void store_probabilities(const Probabilities& probabilities, int row,
 }
 
 /// The stage after the segment's last page gets what the PV warpgroups must multiply its output by.
-__device__ void finish_segment(const SplitAttention& split, int part_row, const OnlineSoftmax& softmax, Shared& shared,
+__device__ void finish_segment(const MlaLaunch& split, int part_row, const OnlineSoftmax& softmax, Shared& shared,
                                RingCursor next) {
   float factors[2];
 #pragma unroll
@@ -129,8 +129,8 @@ __device__ void finish_segment(const SplitAttention& split, int part_row, const 
 }
 
 template <CacheFormat kFormat>
-__device__ void score_segment(const SplitAttention& split, Heading heading, Shared& shared, RingCursor& ring) {
-  const Attention& op = split.op;
+__device__ void score_segment(const MlaLaunch& split, Heading heading, Shared& shared, RingCursor& ring) {
+  const MlaAttention& op = split.op;
   Queries queries;
   for (Barrier& part : shared.full[ring.stage]) part.wait(ring.parity);
   load_queries(shared.pages[ring.stage], queries, shared);
@@ -151,10 +151,10 @@ __device__ void score_segment(const SplitAttention& split, Heading heading, Shar
     score_page(queries, shared, ring, kFormat == CacheFormat::kBf16 && left < heading.pages, scores);
     sync_team(kWarpgroupSize);  // no warp still reads the keys that are about to be overwritten
 
-    if (keys - op.block_rows < kPageSize) {
+    if (!op.mask.shows_all(keys, op.block_rows, {0, kPageSize})) {
       OnlineSoftmax::mask(scores, 0, op.visible_keys(keys, query_of(0)));
       OnlineSoftmax::mask(scores, 1, op.visible_keys(keys, query_of(1)));
-      page.clear_values_from(keys);
+      page.clear_values_from(min(keys, kPageSize));
     }
     Probabilities probabilities;
     const float rescales[2]{softmax.absorb(scores, 0, probabilities), softmax.absorb(scores, 1, probabilities)};
@@ -170,7 +170,7 @@ __device__ void score_segment(const SplitAttention& split, Heading heading, Shar
 }
 
 template <CacheFormat kFormat>
-__device__ void run_qk_warpgroup(const SplitAttention& split, Shared& shared) {
+__device__ void run_qk_warpgroup(const MlaLaunch& split, Shared& shared) {
   RingCursor ring;
   shared.full[ring.stage][0].wait(ring.parity);
   while (shared.headings[ring.stage].pages > 0)
@@ -226,7 +226,7 @@ __device__ void start_writing(const HalfOutput& output, const float* factors, Ou
 
 template <CacheFormat kFormat>
 __device__ void sum_segment(const AttentionParams& p, Heading heading, Shared& shared, RingCursor& ring) {
-  const SplitAttention& split = p.split;
+  const MlaLaunch& split = p.split;
   Bf16* const out = split.destination(heading.row, heading.part_row);
   find_next_item(p, shared);
   wait_until_copies_left();
@@ -278,7 +278,7 @@ __device__ void start_ring(const AttentionParams& p, Shared& shared) {
     shared.empty[stage].init(2 * kWarpgroupSize / kWarpSize);
     items[stage] = feeder.next(p.split);
     // The newest rows may not be written yet, but L2 stays coherent.
-    const Cache& cache = p.split.op.cache;
+    const LatentCache& cache = p.split.op.cache;
     if (const int slot = items[stage].slot; slot >= 0)
       prefetch_to_l2(cache.row(0, slot).start, kPageSize * cache.row_bytes(), l2_policy(gridDim.x == 1));
   }
@@ -291,7 +291,7 @@ __device__ void start_ring(const AttentionParams& p, Shared& shared) {
 }
 
 template <CacheFormat kFormat>
-__global__ __launch_bounds__(kThreads, 1) void attention_kernel(const __grid_constant__ AttentionParams p) {
+__global__ __launch_bounds__(kThreads, 1) void mla_attention_kernel(const __grid_constant__ AttentionParams p) {
   extern __shared__ Slab memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   let_successor_start();
@@ -309,9 +309,9 @@ __global__ __launch_bounds__(kThreads, 1) void attention_kernel(const __grid_con
 
 }  // namespace
 
-void attention(const Stream& stream, const SplitAttention& split) {
-  const Attention& op = split.op;
-  const Cache& cache = op.cache;
+void mla_attention(const Stream& stream, const MlaLaunch& split) {
+  const MlaAttention& op = split.op;
+  const LatentCache& cache = op.cache;
   const Matrix<const std::byte> rows{static_cast<const std::byte*>(cache.data), cache.slots, cache.row_bytes()};
   const Matrix<const Bf16> queries{op.queries, op.sequences.count * op.query_rows(), kMaxGpuCacheRowWidth};
   const bool fp8 = cache.format == CacheFormat::kFp8;
@@ -321,7 +321,7 @@ void attention(const Stream& stream, const SplitAttention& split) {
                          .split = split};
   // A smaller matrix fits its own kernel's rings, which fill early anyway.
   params.split.op.upcoming = op.upcoming.first(op.upcoming.size() > kMostUpcomingBytes ? kMostUpcomingBytes : 0);
-  launch(stream, fp8 ? attention_kernel<CacheFormat::kFp8> : attention_kernel<CacheFormat::kBf16>,
+  launch(stream, fp8 ? mla_attention_kernel<CacheFormat::kFp8> : mla_attention_kernel<CacheFormat::kBf16>,
          {dim3(split.query_tiles(), split.workers), kThreads, sizeof(Shared)}, params);
 }
 

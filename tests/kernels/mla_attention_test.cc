@@ -1,4 +1,4 @@
-#include "kernels/ops/attention.h"
+#include "kernels/ops/mla_attention.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,6 +7,7 @@
 
 #include "kernels/ops/rope_and_cache.h"
 #include "tests/kernels/kernel_test.h"
+#include "tests/kernels/seen_keys.h"
 #include "tests/support/quants.h"
 
 namespace dspark::test {
@@ -21,13 +22,13 @@ struct Case {
   int block_rows = 7;
   int latent = 512;
   int rope = 64;
-  bool causal = false;
+  AttentionMask mask;
   CacheFormat format = CacheFormat::kBf16;
   /// Whether scores rise from page to page: by nothing for some queries, and by up to 35 bits for others.
   bool climbs = false;
 };
 
-class AttentionOp : public KernelTest {
+class MlaAttentionOp : public KernelTest {
  protected:
   /// Requests get their pages in a shuffled order, and every cache row that is not theirs holds NaN.
   void check(const Case& c) {
@@ -56,13 +57,13 @@ class AttentionOp : public KernelTest {
         if (c.climbs) key(r, t)[width - 1] = -4 * pages_after;
       }
     }
-    const Cache cache = upload_cache(bench(), rows, c.latent, c.format);
+    const LatentCache cache = upload_cache(bench(), rows, c.latent, c.format);
     Grid expected(queries.rows, c.latent);
     for (int r = 0; r < requests; ++r) {
       Grid keys(c.lengths[r], width);
       for (int t = 0; t < keys.rows; ++t) std::copy_n(key(r, t), width, &keys.at(t, 0));
       for (int q = 0; q < query_rows && keys.rows > 0; ++q) {
-        const int visible = c.causal ? keys.rows - c.block_rows + 1 + q / c.heads : keys.rows;
+        const Range visible = seen_keys(c.mask, keys.rows, c.block_rows, q / c.heads);
         attend(queries.row(r * query_rows + q), keys, visible, scale,
                {&expected.at(r * query_rows + q, 0), size_t(c.latent)});
       }
@@ -70,28 +71,29 @@ class AttentionOp : public KernelTest {
 
     const Matrix<Bf16> out = bench().poisoned(expected.rows, expected.cols);
     device().run(
-        Attention{.queries = bench().upload(queries).data,
-                  .block_rows = c.block_rows,
-                  .heads = c.heads,
-                  .cache = cache,
-                  .sequences = {requests, bench().upload(c.lengths).data, bench().upload(starts).data,
-                                bench().upload(pages).data},
-                  .scale = static_cast<float>(scale),
-                  .causal = c.causal,
-                  .out = out.data,
-                  .fixed_parts = parts_for(requests * c.block_rows, c.heads, c.latent),
-                  .upcoming = {static_cast<const std::byte*>(cache.data), static_cast<size_t>(cache.bytes())}});
+        MlaAttention{.queries = bench().upload(queries).data,
+                     .block_rows = c.block_rows,
+                     .heads = c.heads,
+                     .cache = cache,
+                     .sequences = {requests, bench().upload(c.lengths).data, bench().upload(starts).data,
+                                   bench().upload(pages).data},
+                     .scale = static_cast<float>(scale),
+                     .mask = c.mask,
+                     .out = out.data,
+                     .fixed_parts = parts_for(requests * c.block_rows, c.heads, c.latent),
+                     .upcoming = {static_cast<const std::byte*>(cache.data), static_cast<size_t>(cache.bytes())}});
     EXPECT_TRUE(matches(bench().download(out), expected, kRoundingSlack));
   }
 
   std::byte* parts_for(int rows, int heads, int latent) {
-    return bench().arena().array<std::byte>(device().batch_invariant() ? fixed_parts_bytes(rows, heads, latent) : 0);
+    return bench().arena().array<std::byte>(
+        attention_parts_bytes(rows * heads, device().batch_invariant() ? fixed_mla_parts(heads) : 0, latent));
   }
 
-  static void attend(std::span<const double> query, const Grid& keys, int visible, double scale,
+  static void attend(std::span<const double> query, const Grid& keys, Range visible, double scale,
                      std::span<double> out) {
     double total = 0;
-    for (int t = 0; t < visible; ++t) {
+    for (int t = visible.begin; t < visible.end; ++t) {
       const double weight = std::exp(scale * dot(query, keys.row(t)));
       total += weight;
       for (size_t i = 0; i < out.size(); ++i) out[i] += weight * keys.row(t)[i];
@@ -100,20 +102,20 @@ class AttentionOp : public KernelTest {
   }
 };
 
-TEST_P(AttentionOp, TakesOneShortRequest) { check({.lengths = {7}}); }
+TEST_P(MlaAttentionOp, TakesOneShortRequest) { check({.lengths = {7}}); }
 
-TEST_P(AttentionOp, TakesLengthsAroundPageEdges) {
+TEST_P(MlaAttentionOp, TakesLengthsAroundPageEdges) {
   check({.lengths = {31, 32, 33, 63, 64, 65, 127, 128, 129}, .heads = 3});
 }
 
-TEST_P(AttentionOp, SplitsOneLongRequest) { check({.lengths = {20'000}, .heads = 1}); }
+TEST_P(MlaAttentionOp, SplitsOneLongRequest) { check({.lengths = {20'000}, .heads = 1}); }
 
-TEST_P(AttentionOp, BalancesUnevenRequestsAndZeroesPadding) {
+TEST_P(MlaAttentionOp, BalancesUnevenRequestsAndZeroesPadding) {
   check({.lengths = {70, 2500, 0, 9, 700, 200, 0}, .heads = 64});
 }
 
 // On a GPU, each block then goes from request to request, with one, two or three pages between their queries.
-TEST_P(AttentionOp, TakesManyShortRequests) {
+TEST_P(MlaAttentionOp, TakesManyShortRequests) {
   std::vector<int32_t> lengths;
   for (int i = 0; i < 24; ++i) lengths.insert(lengths.end(), {0, 7, 66, 9, 12, 0, 0, 130});
   check({.lengths = lengths, .heads = 19});
@@ -128,37 +130,44 @@ TEST_P(AttentionOp, TakesManyShortRequests) {
 }
 
 // Weights that stayed relative to a block's first page would overflow by its fifth.
-TEST_P(AttentionOp, FollowsScoresThatKeepRising) { check({.lengths = {5800}, .heads = 64, .climbs = true}); }
+TEST_P(MlaAttentionOp, FollowsScoresThatKeepRising) { check({.lengths = {5800}, .heads = 64, .climbs = true}); }
 
-TEST_P(AttentionOp, HidesLaterRowsOfACausalBlock) {
-  check({.lengths = {7, 64, 65, 66, 70, 71, 130}, .heads = 11, .causal = true});
-  check({.lengths = {16, 70}, .heads = 2, .block_rows = 16, .latent = 40, .rope = 16, .causal = true});
+TEST_P(MlaAttentionOp, HidesLaterRowsOfACausalBlock) {
+  check({.lengths = {7, 64, 65, 66, 70, 71, 130}, .heads = 11, .mask = {.causal = true}});
+  check({.lengths = {16, 70}, .heads = 2, .block_rows = 16, .latent = 40, .rope = 16, .mask = {.causal = true}});
 }
 
-TEST_P(AttentionOp, TakesOtherRowWidths) {
+// Each window begins in a request's first page, or just in its second, as a plan lists them.
+TEST_P(MlaAttentionOp, HidesWhatLiesBehindAWindow) {
+  check({.lengths = {7, 107, 108, 140, 170}, .heads = 11, .mask = {.context_window = 100}});
+  check({.lengths = {7, 20, 26, 83, 89}, .heads = 3, .mask = {.causal = true, .sliding_window = 20}});
+  check({.lengths = {1050}, .heads = 2, .latent = 40, .rope = 16, .mask = {.sliding_window = 1000}});
+}
+
+TEST_P(MlaAttentionOp, TakesOtherRowWidths) {
   check({.lengths = {18, 300, 0}, .heads = 6, .block_rows = 5, .latent = 40, .rope = 16});
   check({.lengths = {100}, .heads = 1, .block_rows = 1, .latent = 264, .rope = 128});
 }
 
-TEST_P(AttentionOp, ReadsAnFp8Cache) {
-  check({.lengths = {7, 64, 65, 0, 700}, .heads = 11, .causal = true, .format = CacheFormat::kFp8});
+TEST_P(MlaAttentionOp, ReadsAnFp8Cache) {
+  check({.lengths = {7, 64, 65, 0, 700}, .heads = 11, .mask = {.causal = true}, .format = CacheFormat::kFp8});
   check({.lengths = {40'000, 130}, .heads = 1, .block_rows = 2, .format = CacheFormat::kFp8});
   check({.lengths = {100, 18}, .heads = 2, .latent = 264, .rope = 16, .format = CacheFormat::kFp8});
 }
 
-TEST_P(AttentionOp, SplitsKeysAtFixedPlacesIfAsked) {
+TEST_P(MlaAttentionOp, SplitsKeysAtFixedPlacesIfAsked) {
   restart(true);
-  check({.lengths = {70, 2500, 0, 9, 1030}, .heads = 64, .block_rows = 2, .causal = true});
+  check({.lengths = {70, 2500, 0, 9, 1030}, .heads = 64, .block_rows = 2, .mask = {.causal = true}});
   check({.lengths = {9000, 64}, .heads = 3, .format = CacheFormat::kFp8});
 }
 
 // As a target needs it: decoding one token, or verifying it among others, whichever page they end on.
-TEST_P(AttentionOp, GivesAQueryTheSameBitsInAnyBlockAndBatchIfAsked) {
+TEST_P(MlaAttentionOp, GivesAQueryTheSameBitsInAnyBlockAndBatchIfAsked) {
   constexpr int kHeads = 40;
   constexpr int kPages = 60;
   restart(true);
   Grid rows = Grid::noise(kPages * kPageSize, 576, 1);
-  const Cache cache = upload_cache(bench(), rows, 512, CacheFormat::kBf16);
+  const LatentCache cache = upload_cache(bench(), rows, 512, CacheFormat::kBf16);
   const Matrix<Bf16> queries = bench().upload(Grid::noise(3 * 8 * kHeads, 576, 2));
   for (const int length : {5, 63, 1600, 3262}) {
     // The query is the first of the last request's block.
@@ -173,16 +182,16 @@ TEST_P(AttentionOp, GivesAQueryTheSameBitsInAnyBlockAndBatchIfAsked) {
       }
       const int before = (requests - 1) * block_rows * kHeads;
       const Matrix<Bf16> out = bench().poisoned(requests * block_rows * kHeads, 512);
-      device().run(Attention{.queries = queries.row(2 * 8 * kHeads - before),
-                             .block_rows = block_rows,
-                             .heads = kHeads,
-                             .cache = cache,
-                             .sequences = {requests, bench().upload(lengths).data, bench().upload(starts).data,
-                                           bench().upload(pages).data},
-                             .scale = 0.1F,
-                             .causal = true,
-                             .out = out.data,
-                             .fixed_parts = parts_for(requests * block_rows, kHeads, 512)});
+      device().run(MlaAttention{.queries = queries.row(2 * 8 * kHeads - before),
+                                .block_rows = block_rows,
+                                .heads = kHeads,
+                                .cache = cache,
+                                .sequences = {requests, bench().upload(lengths).data, bench().upload(starts).data,
+                                              bench().upload(pages).data},
+                                .scale = 0.1F,
+                                .mask = {.causal = true},
+                                .out = out.data,
+                                .fixed_parts = parts_for(requests * block_rows, kHeads, 512)});
       return bench().download(out.row_range({before, before + kHeads})).values;
     };
     const std::vector<double> alone = attend_in(1, 1);
@@ -192,9 +201,9 @@ TEST_P(AttentionOp, GivesAQueryTheSameBitsInAnyBlockAndBatchIfAsked) {
 }
 
 // Offsets pass 2^31 values near the first slot, and 2^32 near the second.
-TEST_P(AttentionOp, ReadsRowsWrittenAtFarSlotsAsAtSlotZero) {
+TEST_P(MlaAttentionOp, ReadsRowsWrittenAtFarSlotsAsAtSlotZero) {
   constexpr int kRows = 2 * kPageSize;
-  const Cache cache{bench().arena().array<Bf16>(int64_t{7'456'640} * 576), 1, 7'456'640, 512, 64};
+  const LatentCache cache{bench().arena().array<Bf16>(int64_t{7'456'640} * 576), 1, 7'456'640, 512, 64};
   std::vector<int32_t> positions(kRows);
   std::iota(positions.begin(), positions.end(), 0);
 
@@ -211,13 +220,13 @@ TEST_P(AttentionOp, ReadsRowsWrittenAtFarSlotsAsAtSlotZero) {
     EXPECT_NE(bench().download({cache.row(0, slots.back()).latent(), 1, 576}).values, Grid(1, 576).values);
     const Matrix<Bf16> out = bench().poisoned(14, 512);
     const Matrix<int32_t> table = bench().upload<int32_t>({kRows, 0, 2, first_page, first_page + 1});
-    device().run(Attention{.queries = bench().upload(Grid::noise(14, 576, 3)).data,
-                           .block_rows = 7,
-                           .heads = 2,
-                           .cache = cache,
-                           .sequences = {1, table.data, table.data + 1, table.data + 3},
-                           .scale = 0.1F,
-                           .out = out.data});
+    device().run(MlaAttention{.queries = bench().upload(Grid::noise(14, 576, 3)).data,
+                              .block_rows = 7,
+                              .heads = 2,
+                              .cache = cache,
+                              .sequences = {1, table.data, table.data + 1, table.data + 3},
+                              .scale = 0.1F,
+                              .out = out.data});
     return bench().download(out).values;
   };
   // The far ones first, while the rows that a wrapped offset would read are still zero.
@@ -228,7 +237,7 @@ TEST_P(AttentionOp, ReadsRowsWrittenAtFarSlotsAsAtSlotZero) {
   EXPECT_EQ(far, near);
 }
 
-DSPARK_ON_EACH_KERNEL_SET(AttentionOp);
+DSPARK_ON_EACH_KERNEL_SET(MlaAttentionOp);
 
 }  // namespace
 }  // namespace dspark::test

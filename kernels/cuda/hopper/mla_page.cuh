@@ -3,7 +3,7 @@
 #include "kernels/cuda/common/quants.cuh"
 #include "kernels/cuda/hopper/tma.cuh"
 #include "kernels/cuda/hopper/wgmma.cuh"
-#include "kernels/ops/attention.h"
+#include "kernels/ops/mla_attention.h"
 
 namespace dspark::cuda::hopper {
 

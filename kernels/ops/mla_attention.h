@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/attention.h"
 #include "kernels/cache.h"
 
 namespace dspark {
@@ -15,35 +16,29 @@ inline constexpr int kMaxGpuCacheRowWidth = 576;
 
 /// Under batch invariance, a GPU deals each request's pages in turn into this many parts: enough for one request to
 /// fill it, and a number that no batch changes.
-constexpr int fixed_key_parts(int heads) { return std::clamp(1024 / heads, 2, 128); }
-
-/// Room for the parts' outputs and their weights, for `rows` block rows in all.
-constexpr int64_t fixed_parts_bytes(int rows, int heads, int latent_width) {
-  return int64_t{rows} * heads * fixed_key_parts(heads) * (latent_width * int{sizeof(Bf16)} + int{sizeof(float)});
-}
+constexpr int fixed_mla_parts(int heads) { return std::clamp(1024 / heads, 2, 128); }
 
 /// Absorbed latent attention of each request's block over that request's cache rows. A row is the key, and its latent
 /// part the value. Every head of every block row shares them, so the kernels see only `query_rows()` queries.
 /// Nothing past a request's length is used, and a padding request's output is zero.
-struct Attention {
+struct MlaAttention {
   const Bf16* queries = nullptr;  // [requests, block_rows, heads, latent + rope]
   int block_rows = 0;
   int heads = 0;
-  Cache cache;  // one layer
+  LatentCache cache;  // one layer
   Sequences sequences;
   float scale = 1;
-  /// Whether a block row is kept from seeing those after it.
-  bool causal = false;
+  AttentionMask mask;
   Bf16* out = nullptr;  // [requests, block_rows, heads, latent]
-  /// Only under batch invariance: memory of fixed_parts_bytes().
+  /// Only under batch invariance: attention_parts_bytes() for fixed_mla_parts().
   std::byte* fixed_parts = nullptr;
   /// A hint: weights that will be read soon. Short contexts leave memory idle, so it can fetch some meanwhile.
   std::span<const std::byte> upcoming;
 
   constexpr int query_rows() const { return block_rows * heads; }
-  /// How many of a request's `length` keys one of its queries sees.
-  constexpr int visible_keys(int length, int query) const {
-    return causal && query < query_rows() ? length - (block_rows - 1 - query / heads) : length;
+  /// Which of a request's `length` keys one of its queries sees. Past the last query, that one repeats.
+  constexpr Range visible_keys(int length, int query) const {
+    return mask.visible(length, block_rows, std::min(query / heads, block_rows - 1));
   }
 };
 

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <variant>
+
+#include "model/checkpoint/rope_config.h"
+#include "model/layers/cache_layout.h"
+#include "model/layers/gqa.h"
+#include "model/layers/mla.h"
+
+namespace dspark {
+
+/// Only those of the model's own kind have memory.
+struct AttentionActivations {
+  AttentionActivations first_rows(int rows) const { return {mla.first_rows(rows), gqa.first_rows(rows)}; }
+
+  MlaActivations mla;
+  GqaActivations gqa;
+};
+
+/// One rank's share of a model's attention layers, which are all of one kind.
+struct AttentionShard {
+  AttentionShard(const AttentionShape& shape, Shard shard, WeightFormat format, CacheLayout cache_layout);
+
+  /// Each layer's tensors are named `prefix`, its index and a dot. The projections that read a layer's input lie in one
+  /// matrix, so that a drafter's context takes all layers' key and value rows in one GEMM with no second copy.
+  void add_weights(WeightTable& table, std::string_view prefix, int hidden) const;
+  AttentionActivations allocate(Arena& arena, int rows, bool batch_invariant) const;
+  /// The pool in which every page table can hold so many pages.
+  CacheMemory allocate_cache(Arena& arena, int pages, CacheFormat format) const;
+
+  Range heads() const;
+  /// Of one layer, for one token: the keys and values that it projects, and their size in the cache.
+  int kv_width() const;
+  int64_t row_bytes(CacheFormat format) const;
+  int64_t bytes_per_token(CacheFormat format) const { return std::ssize(layout.layers()) * row_bytes(format); }
+  /// Of o_proj's input.
+  int value_width() const;
+  /// Of one layer, for one block row.
+  int64_t flops_per_key() const;
+  std::vector<GpuLimit> gpu_limits() const;
+
+  std::variant<MlaShard, GqaShard> kind;
+  CacheLayout layout;
+};
+
+/// One attention layer.
+class Attention {
+ public:
+  /// `scale` multiplies the scores. `epsilon` is that of the norms within attention.
+  Attention(const AttentionShard& shard, const Weights& weights, int layer, const Rope& rope, double scale,
+            float epsilon);
+
+  /// Writes the blocks' own cache rows. `out` is this rank's term of the layer's output.
+  void forward(Operations& ops, const CacheMemory& memory, const Blocks& blocks, Activation<const Bf16> in,
+               const AttentionActivations& a, Matrix<Bf16> out) const;
+  /// Writes the cache rows of all the model's layers from the same input. `scratch` is [rows, layers * kv_width()].
+  void write_context(Operations& ops, const CacheMemory& memory, const Rows& rows, Activation<const Bf16> in,
+                     Matrix<Bf16> scratch) const;
+
+ private:
+  std::variant<Mla, Gqa> kind_;
+  int table_;
+};
+
+/// Puts the config's frequencies into `arena`, on `device`.
+Rope upload_rope(const RopeConfig& config, Arena& arena, Device& device);
+
+}  // namespace dspark
