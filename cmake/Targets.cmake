@@ -30,6 +30,11 @@ function(dspark_precompile target)
   target_precompile_headers(${target} PRIVATE ${headers})
 endfunction()
 
+# For code that reads settings and writes results, where compiling takes longer than running.
+function(dspark_optimise_lightly target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endfunction()
+
 # dspark_layer(name source...) makes the static library dspark_<name>, whose headers are included from the root.
 function(dspark_layer name)
   add_library(dspark_${name} STATIC ${ARGN})

@@ -70,3 +70,7 @@ dspark_layer(commands
   sweep/sweep.cc)
 target_link_libraries(dspark_commands PUBLIC dspark_runtime PRIVATE Boost::headers)
 dspark_precompile(dspark_commands)
+dspark_optimise_lightly(dspark_commands)
+# These loop over taps and logits.
+file(GLOB loops captures/*.cc results/top_logits.cc)
+set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

@@ -17,3 +17,4 @@ target_link_libraries(dspark_launch PUBLIC dspark_commands PRIVATE Boost::progra
 add_executable(dspark main.cc)
 target_link_libraries(dspark PRIVATE dspark_launch)
 dspark_precompile(dspark_launch)
+dspark_optimise_lightly(dspark_launch)

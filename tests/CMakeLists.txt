@@ -3,7 +3,7 @@ include(GoogleTest)
 
 # The loops that take time are in the product and in reference/. The tests' own code is compiled for longer than it runs.
 add_subdirectory(reference)
-add_compile_options(-O0)
+add_compile_options(-Og)
 add_subdirectory(support)
 
 # dspark_test_program(name source...) makes dspark_<name>, with the test support and its precompiled headers.

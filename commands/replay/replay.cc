@@ -16,9 +16,9 @@ namespace {
 
 /// Fills in the defaults that follow the checkpoint.
 Experiment resolve(Experiment experiment, const DrafterConfig& config) {
-  if (experiment.replay.top_logits > config.draft_vocabulary) {
+  if (experiment.replay.top_logits > config.vocabulary) {
     refuse("replay.top_logits is {}, but the vocabulary has {} tokens", experiment.replay.top_logits,
-           config.draft_vocabulary);
+           config.vocabulary);
   }
   experiment.drafter.tokens = experiment.drafter.draft_tokens(config);
   experiment.drafter.taps = experiment.drafter.tap_kind(config);

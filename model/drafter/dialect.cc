@@ -26,9 +26,11 @@ Dialect dialect_of(const JsonValue& json, const std::filesystem::path& file) {
       name == "Qwen3ForCausalLM") {
     refuse("{}: this is a target model, not its drafter; it belongs in target.path", file.string());
   }
-  classes.reject(
-      "dspark runs only K3DSparkModel with MLA, Qwen3DSparkModel, DSparkDraftModel, DFlashDraftModel and speculators' "
-      "dspark and dflash");
+  classes.or_else(json["model_type"])
+      .reject(
+          "dspark runs only K3DSparkModel with MLA, Qwen3DSparkModel, DSparkDraftModel, DFlashDraftModel and "
+          "speculators' "
+          "dspark and dflash");
 }
 
 void refuse_unimplemented_in(const JsonValue& section) {

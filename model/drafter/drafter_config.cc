@@ -49,6 +49,9 @@ void read_masks(const DrafterJson& json, DrafterConfig& config) {
   const JsonValue types = json.layers()["layer_types"];
   if (types.present()) {
     for (const JsonValue& type : types.elements()) config.masks.push_back(read_mask(json, type.text(), type));
+    // A list with no window says all that there is to say, whatever its length.
+    if (std::ranges::all_of(config.masks, [](AttentionMask mask) { return mask.reach() == kNoWindow; }))
+      config.masks.assign(config.layers, read_mask(json, "full_attention", types));
     if (std::ssize(config.masks) != config.layers)
       types.reject(fmt::format("must name each of the {} layers", config.layers));
     return;

@@ -48,6 +48,8 @@ struct DrafterOptions {
   BorrowedRows lm_head;
 
   DeviceKind device = DeviceKind::kAuto;
+  /// A CUDA device index. Default: the rank's own, and in the library the caller's current one.
+  std::optional<int> gpu;
   Transport collectives = Transport::kAuto;
   KernelSet kernels = KernelSet::kAuto;
   /// Whether a request's logits have the same bits in any batch, however its context arrived.

@@ -35,7 +35,7 @@ class ExperimentFile : public testing::Test {
 
 TEST_F(ExperimentFile, ReadsEveryKeyAndWritesItBack) {
   const std::string file = R"({
-    "drafter": {"path": "/d", "tokens": 5, "weights": "mxfp4", "kv_cache": "fp8", "certified_argmax": true,
+    "drafter": {"path": "/d", "tokens": 5, "weights": "mxfp4", "kv_cache": "fp8", "window": 40, "certified_argmax": true,
                 "random_weights": true},
     "target": {"path": "/t", "taps": "attn_res", "weights": "fp8", "forget_gate": "composed", "overlap_gates": false,
                "random_weights": true},

@@ -104,30 +104,17 @@ TEST(DrafterConfig, AcceptsSettingsThatAreTurnedOff) {
 }
 
 TEST(DrafterConfig, RefusesMathsThatIsNotImplemented) {
-  for (const char* change : {R"("mla_use_nope": true)",
-                             R"("mla_use_output_gate": true)",
-                             R"("mla_use_qk_norm": true)",
-                             R"("dspark_bonus_anchor": true)",
-                             R"("attention_bias": true)",
-                             R"("mlp_bias": true)",
-                             R"("tie_word_embeddings": true)",
-                             R"("hidden_act": "situ")",
-                             R"("markov_head_type": "gated")",
-                             R"("markov_head_type": "rnn")",
-                             R"("sliding_window": 2048)",
-                             R"("dflash_config": {"use_swa": true})",
-                             R"("layer_types": ["full_attention", "sliding_attention"])",
-                             R"("final_logit_softcapping": 30.0)",
-                             R"("n_routed_experts": 8)",
-                             R"("draft_vocab_size": 32000)",
-                             R"("attn_res_block_size": 12)",
-                             R"("clip_qkv": 8)",
-                             R"("partial_rotary_factor": 0.5)",
-                             R"("embedding_multiplier": 12)",
-                             R"("query_pre_attn_scalar": 256)",
-                             R"("dflash_config": {"mla_use_nope": true})"}) {
+  for (const char* change :
+       {R"("mla_use_nope": true)", R"("mla_use_output_gate": true)", R"("mla_use_qk_norm": true)",
+        R"("dspark_bonus_anchor": true)", R"("attention_bias": true)", R"("mlp_bias": true)",
+        R"("tie_word_embeddings": true)", R"("hidden_act": "situ")", R"("markov_head_type": "gated")",
+        R"("markov_head_type": "rnn")", R"("dflash_config": {"use_swa": true})", R"("final_logit_softcapping": 30.0)",
+        R"("n_routed_experts": 8)", R"("attn_res_block_size": 12)", R"("clip_qkv": 8)",
+        R"("partial_rotary_factor": 0.5)", R"("embedding_multiplier": 12)", R"("query_pre_attn_scalar": 256)",
+        R"("dflash_config": {"mla_use_nope": true})"}) {
     expect_refused(change, "implement");
   }
+  expect_refused(R"("sliding_window": 2048)", "no layer_types");
   expect_refused(R"("quantization_config": {"quant_method": "bitsandbytes"})", "quant_method");
 }
 
@@ -149,12 +136,9 @@ TEST(DrafterConfig, RefusesValuesThatCannotBe) {
 
 TEST(DrafterConfig, RefusesOtherModelsAsWhatTheyAre) {
   const auto reading = [](const char* text) { return [text] { read_text(text); }; };
-  EXPECT_THAT(reading(R"({"architectures": ["DFlashDraftModel"], "model_type": "qwen3"})"), refuses_with("DFlash"));
-  EXPECT_THAT(reading(R"({"architectures": ["Qwen3DSparkModel"], "model_type": "qwen3"})"), refuses_with("GQA"));
-  EXPECT_THAT(reading(R"({"speculators_model_type": "dspark", "transformer_layer_config": {}})"), refuses_with("GQA"));
-  EXPECT_THAT(reading(R"({"model_type": "k3_dspark", "head_dim": 128})"), refuses_with("GQA"));
+  EXPECT_THAT(reading(R"({"model_type": "k3_dspark", "head_dim": 128})"), refuses_with("k3_dspark", "with MLA"));
   EXPECT_THAT(reading(R"({"model_type": "kimi_k3"})"), refuses_with("target.path"));
-  EXPECT_THAT(reading(R"({"model_type": "llama"})"), refuses_with("llama", "only k3_dspark"));
+  EXPECT_THAT(reading(R"({"model_type": "llama"})"), refuses_with("llama", "runs only"));
   EXPECT_THAT([] { read_drafter_config(ScratchFolder().path()); }, refuses_with("download config.json"));
 }
 

@@ -62,7 +62,7 @@ TEST(TargetConfig, ReadsKimiK3) {
 
 TEST(TargetConfig, ReadsKimiLinear) {
   const TargetConfig config = kimi_linear(R"("eos_token_id": [5, 6])");
-  EXPECT_EQ(config.mla_layers(27), 7);
+  EXPECT_EQ(27 - config.kda_layers(27), 7);
   EXPECT_EQ(std::get<MlaShape>(config.attention).query_rank, 0);
   EXPECT_EQ(config.gate, GateFunction{});
   EXPECT_EQ(config.kda, (KdaConfig{32, 128, 0, false}));
@@ -92,7 +92,7 @@ TEST(TargetConfig, ReadsTheKeysOfTransformers) {
 
 TEST(TargetConfig, RefusesWhatWouldChangeTheMaths) {
   for (const auto& [changes, key] : std::map<std::string, std::string>{
-           {R"("model_type": "llama")", "kimi_k3"},
+           {R"("model_type": "gemma3")", "kimi_k3"},
            {R"("model_type": "k3_dspark")", "drafter.path"},
            {R"("tie_word_embeddings": true)", "tie_word_embeddings"},
            {R"("sliding_window": 4096)", "sliding_window"},

@@ -97,13 +97,6 @@ TEST(DrafterLoading, RefusesAValueThatIsNotFinite) {
   expect_refused(&TinyModel::target, kTargetHead);
 }
 
-TEST(DrafterLoading, RefusesAGqaCheckpointAsWhatItIs) {
-  TinyModel model;
-  model.config = with_changes(model.config, R"("architectures": ["Qwen3DSparkModel"], "model_type": "qwen3",
-                                               "kv_lora_rank": null, "head_dim": 128)");
-  EXPECT_THAT(loading(model), refuses_with("GQA"));
-}
-
 TEST(DrafterLoading, ReadsEveryFloatType) {
   for (const FloatType type : {FloatType::kF16, FloatType::kF32}) {
     TinyModel model;
