@@ -71,6 +71,6 @@ dspark_layer(commands
 target_link_libraries(dspark_commands PUBLIC dspark_runtime PRIVATE Boost::headers)
 dspark_precompile(dspark_commands)
 dspark_optimise_lightly(dspark_commands)
-# These loop over taps and logits.
+# These loop over taps and logits. GCC crashes on a precompiled header that was made at another level.
 file(GLOB loops captures/*.cc results/top_logits.cc)
-set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_PRECOMPILE_HEADERS ON)

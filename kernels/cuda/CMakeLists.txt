@@ -24,7 +24,7 @@ target_sources(dspark_kernels PRIVATE
   embed.cu
   emit_drafts.cu
   experts.cu
-  fetch.cu
+  copy.cu
   fill_quants.cu
   fill_noise.cu
   gqa_attention.cu

@@ -24,6 +24,12 @@ cudaEvent_t make_event() {
   return event;
 }
 
+bool is_capturing(const Stream& stream) {
+  cudaStreamCaptureStatus status{};
+  check(cudaStreamIsCapturing(stream.handle, &status), "query the stream");
+  return status == cudaStreamCaptureStatusActive;
+}
+
 struct MemoryInfo {
   size_t free = 0;
   size_t total = 0;
@@ -77,6 +83,17 @@ int64_t CudaDevice::used_bytes() const {
 }
 
 void CudaDevice::copy_rows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes, int rows) {
+  // A copy node stalls a graph for some 10 us, which a small copy need not pay. All that a graph touches is mapped.
+  constexpr size_t kWord = sizeof(uint64_t);
+  constexpr size_t kMostKernelBytes = 1 << 20;
+  const size_t offsets =
+      reinterpret_cast<size_t>(to) | reinterpret_cast<size_t>(from) | to_stride | from_stride | bytes;
+  if (offsets % kWord == 0 && bytes * rows > 0 && bytes * rows <= kMostKernelBytes && is_capturing(stream_)) {
+    const auto words = [](size_t size) { return static_cast<int>(size / kWord); };
+    cuda::copy(stream_, {static_cast<uint64_t*>(to), rows, words(bytes), words(to_stride)},
+               {static_cast<const uint64_t*>(from), rows, words(bytes), words(from_stride)});
+    return;
+  }
   const bool dense = to_stride == bytes && from_stride == bytes;
   check(dense ? cudaMemcpyAsync(to, from, bytes * rows, cudaMemcpyDefault, stream_.handle)
               : cudaMemcpy2DAsync(to, to_stride, from, from_stride, bytes, rows, cudaMemcpyDefault, stream_.handle),

@@ -39,6 +39,7 @@ void merge_attention(const Stream& stream, const KeySplit& split, Matrix<Bf16> o
 void markov_chain(const Stream& stream, const MarkovChain& op);
 void rescore(const Stream& stream, const Rescore& op);
 void emit_drafts(const Stream& stream, const EmitDrafts& op);
+void copy(const Stream& stream, Matrix<uint64_t> to, Matrix<const uint64_t> from);
 void fetch(const Stream& stream, void* to, const void* from, const int32_t* size);
 void fill_noise(const Stream& stream, const FillNoise& op);
 void scan(const Stream& stream, Matrix<const Bf16> matrix);

@@ -44,6 +44,8 @@ struct GqaAttention {
   Matrix<Bf16> out;  // as the queries
   /// Only for blocks under batch invariance: attention_parts_bytes() for fixed_gqa_parts().
   std::byte* fixed_parts = nullptr;
+  /// A hint: weights that will be read soon. Short contexts leave memory idle, so it can fetch some meanwhile.
+  std::span<const std::byte> upcoming;
 
   constexpr int block_rows() const { return queries.rows / sequences.count; }
   constexpr Range rows_of(int request) const {

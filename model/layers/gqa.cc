@@ -91,7 +91,8 @@ void Gqa::forward(Operations& ops, const CacheMemory& memory, const Blocks& bloc
                        .scale = setup_.scale,
                        .mask = setup_.mask,
                        .out = a.values.columns({shard_.value_padding, a.values.cols}),
-                       .fixed_parts = a.attention_parts});
+                       .fixed_parts = a.attention_parts,
+                       .upcoming = output_.quants()});
   ops.run(Linear{a.values, output_, out});
   if (output_bias_) ops.run(Add{{out, {output_bias_.data, out.rows, out.cols, 0}}});
 }

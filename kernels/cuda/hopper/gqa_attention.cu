@@ -142,6 +142,7 @@ __global__ __launch_bounds__(2 * kQueries + kWarpSize,
     if (blockIdx.x == 0 && blockIdx.y == 0) wait_for_predecessor();
   } else if (is_elected()) {
     fetch_pages<kHeadDim, kQueries>(p, shared);
+    if (kQueries == kQueryTile) prefetch_upcoming(p.split.op.upcoming);
   }
 }
 

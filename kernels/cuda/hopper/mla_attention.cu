@@ -29,8 +29,6 @@ constexpr int kStepsInRegisters = 31;
 /// Early enough for the PV warpgroups to get ready.
 constexpr int kHandOverStep = 28;
 
-/// What L2 can hold until it is read.
-constexpr size_t kMostUpcomingBytes = 20'000'000;
 static_assert(kPageSize == kSlabRows && kQueryTile == kSlabRows);
 
 struct Shared {
@@ -315,12 +313,11 @@ void mla_attention(const Stream& stream, const MlaLaunch& split) {
   const Matrix<const std::byte> rows{static_cast<const std::byte*>(cache.data), cache.slots, cache.row_bytes()};
   const Matrix<const Bf16> queries{op.queries, op.sequences.count * op.query_rows(), kMaxGpuCacheRowWidth};
   const bool fp8 = cache.format == CacheFormat::kFp8;
-  AttentionParams params{.queries = map_slabs(as_bytes(queries), kSlabs / kPageParts),
-                         .keys = map_slabs(rows, fp8 ? Page::kQuantSlabs : kSlabs / kPageParts),
-                         .rotated = fp8 ? map_slabs(rows.columns({cache.key_offset(), rows.cols}), 1) : CUtensorMap{},
-                         .split = split};
-  // A smaller matrix fits its own kernel's rings, which fill early anyway.
-  params.split.op.upcoming = op.upcoming.first(op.upcoming.size() > kMostUpcomingBytes ? kMostUpcomingBytes : 0);
+  const AttentionParams params{
+      .queries = map_slabs(as_bytes(queries), kSlabs / kPageParts),
+      .keys = map_slabs(rows, fp8 ? Page::kQuantSlabs : kSlabs / kPageParts),
+      .rotated = fp8 ? map_slabs(rows.columns({cache.key_offset(), rows.cols}), 1) : CUtensorMap{},
+      .split = split};
   launch(stream, fp8 ? mla_attention_kernel<CacheFormat::kFp8> : mla_attention_kernel<CacheFormat::kBf16>,
          {dim3(split.query_tiles(), split.workers), kThreads, sizeof(Shared)}, params);
 }

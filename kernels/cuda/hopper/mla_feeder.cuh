@@ -70,7 +70,8 @@ class Feeder {
     if (item.slot < 0) heading = item.heading;
     if (item.slot < 0 && item.heading.pages == 0) {
       for (Barrier& part : full) part.arrive();
-      look_ahead(p.split.op.upcoming);
+      if (!looked_ahead_) prefetch_upcoming(p.split.op.upcoming);
+      looked_ahead_ = true;
     } else if (kFormat == CacheFormat::kFp8 && item.slot >= 0) {
       full[0].arrive_expecting((Page::kQuantSlabs + 1) * sizeof(Slab));
       copy_box(&page.quants(), p.keys, {0, item.slot, 0}, full[0], policy);
@@ -90,19 +91,6 @@ class Feeder {
 
  private:
   __device__ static int worker() { return static_cast<int>(blockIdx.y); }
-
-  /// With nothing of its own left to fetch, a block asks for its share of the upcoming weights.
-  __device__ void look_ahead(std::span<const std::byte> upcoming) {
-    constexpr int kPiece = 16 << 10;
-    if (looked_ahead_) return;
-    looked_ahead_ = true;
-    const auto pieces = static_cast<int>(upcoming.size() / kPiece);
-#pragma unroll 1
-    for (auto i = static_cast<int>(blockIdx.y * gridDim.x + blockIdx.x); i < pieces;
-         i += static_cast<int>(gridDim.x * gridDim.y)) {
-      prefetch_to_l2(upcoming.data() + i * kPiece, kPiece, l2_policy(false));
-    }
-  }
 
   KeySegment rest_;
   bool done_ = false;

@@ -2,6 +2,8 @@
 
 // Hopper's asynchronous copies, and the barriers that go with them.
 
+#include <span>
+
 #include "kernels/cuda/common/ptx.cuh"
 #include "kernels/cuda/hopper/tensor_map.h"
 
@@ -114,6 +116,19 @@ __device__ inline void prefetch_map(const CUtensorMap& map) {
 __device__ inline void prefetch_to_l2(const void* first, int bytes, uint64_t policy) {
   asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(first), "r"(bytes), "l"(policy)
                : "memory");
+}
+
+/// For one thread of each block, once that has nothing of its own left to fetch: asks for the block's share of the
+/// weights that a later kernel reads.
+__device__ inline void prefetch_upcoming(std::span<const std::byte> weights) {
+  // What L2 can hold until it is read. A smaller matrix fits its own kernel's rings, which fill early anyway.
+  constexpr size_t kBytes = 20'000'000;
+  constexpr unsigned kPiece = 16 << 10;
+  if (weights.size() <= kBytes) return;
+#pragma unroll 1
+  for (unsigned i = blockIdx.y * gridDim.x + blockIdx.x; i < kBytes / kPiece; i += gridDim.x * gridDim.y) {
+    prefetch_to_l2(weights.data() + i * kPiece, kPiece, l2_policy(false));
+  }
 }
 
 /// Starts a copy to shared memory, whose bytes arrive at `barrier`. Both addresses and the size are multiples of 16.
