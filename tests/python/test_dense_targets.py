@@ -170,7 +170,6 @@ def errors_of_transformers_in_bf16(folder, requests):
 def test_logits_and_taps_are_as_near_to_float64_as_transformers_in_bf16(folder, generate, ranks, drafts):
     requests = generate(ranks, f"drafter.tokens={drafts}")
     ours, theirs = errors(folder, requests), errors_of_transformers_in_bf16(folder, requests)
-    print(ours, theirs)
     assert ours.logits < 2 * theirs.logits
     assert ours.taps < 2 * theirs.taps
 
@@ -179,7 +178,6 @@ def test_logits_and_taps_are_as_near_to_float64_as_transformers_in_bf16(folder, 
 def test_fp8_attention_stays_near(folder, generate, ranks):
     requests = generate(ranks, "target.weights=fp8")
     ours, theirs = errors(folder, requests), errors_of_transformers_in_bf16(folder, requests)
-    print(ours, theirs)
     assert ours.taps > 2 * theirs.taps, "nothing was quantised"
     # E4M3 has 4 bits fewer than bf16.
     assert ours.logits < 16 * theirs.logits

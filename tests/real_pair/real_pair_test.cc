@@ -22,6 +22,7 @@ using nlohmann::json;
 using Tokens = std::vector<int>;
 
 constexpr const char* kTarget = "HuggingFaceTB/SmolLM2-135M-Instruct";
+constexpr int kPrompts = 9;
 constexpr int kDrafts = 7;
 /// The acceptance length over captures/, by an independent drafter in float32.
 constexpr double kCapturedAcceptance = 3.558;
@@ -59,7 +60,7 @@ class RealPair : public OnEachDevice {
   }
 
   /// Runs demo/smollm2/experiment.yaml. The results go to the folder `name`.
-  void succeed(const char* command, const std::string& name, int ranks, const Argv& flags) const {
+  void succeed(const char* command, const std::string& name, int ranks, const Argv& flags = {}) const {
     const Argv pair{dspark_program(), command,       source_dir() / "demo/smollm2/experiment.yaml",
                     "--output",       folder / name, fmt::format("--set=runtime.device={}", name_of(GetParam()))};
     const Outcome outcome = run(mpirun(ranks, pair + flags));
@@ -101,25 +102,23 @@ TEST_P(RealPair, ReplaysVllmsCapturesWithTheExpectedAcceptance) {
     SCOPED_TRACE(name);
     ASSERT_NO_FATAL_FAILURE(succeed("replay", name, ranks, replaying(data_folder() / "captures")));
     const JsonValue summary = JsonValue::read(folder / name / "summary.json");
-    EXPECT_EQ(summary["requests"].integer(0), 9);
+    EXPECT_EQ(summary["requests"].integer(0), kPrompts);
     EXPECT_NEAR(summary["acceptance_length"].number(1, 1 + kDrafts), kCapturedAcceptance, 0.03 * kCapturedAcceptance);
   }
 }
 
 /// A choice is sure if it leads by more than rounding in bf16 can move it. After one that is not, the texts may part.
 TEST_P(RealPair, GeneratesTheSureTokensOfTransformersAndTheSureDraftsOfSpeculators) {
-  // These prompts have the longest sure answers.
-  ASSERT_NO_FATAL_FAILURE(succeed("generate", "live", 1, on_a_cpu_only({"code-1", "code-2", "chat-2"}, 54)));
+  ASSERT_NO_FATAL_FAILURE(succeed("generate", "live", 1));
   const std::map<std::string, json> expected = expected_records();
   const std::map<std::string, Tokens> answered = answers("live");
-  size_t sure_tokens = 0;
+  ASSERT_EQ(answered.size(), kPrompts);
   for (const auto& [request, answer] : answered) {
     const size_t sure = expected.at(request).at("sure");
     EXPECT_EQ(first(sure, answer), first(sure, expected.at(request).at("answer"))) << request;
-    sure_tokens += sure;
   }
-  EXPECT_GT(sure_tokens, 100);
 
+  // Rounds can be compared where they have the same anchor after the same text.
   size_t sure_drafts = 0;
   for (const json& round : rounds("live")) {
     const json& record = expected.at(round.at("request"));
@@ -132,7 +131,7 @@ TEST_P(RealPair, GeneratesTheSureTokensOfTransformersAndTheSureDraftsOfSpeculato
       sure_drafts += sure;
     }
   }
-  EXPECT_GT(sure_drafts, 50);
+  EXPECT_GT(sure_drafts, 100);
 }
 
 TEST_P(RealPair, ItsOwnCapturesReplayToTheSameRounds) {
