@@ -3,7 +3,7 @@
 
 tidy.py BUILD_FOLDER [FILE]...
 
-A file that passed is not parsed again until it, a header of the project that it includes, its flags or the checks change.
+A file that passed is parsed again only when it, a header of ours that it includes, its flags or the checks change.
 """
 
 import hashlib
