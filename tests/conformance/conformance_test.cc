@@ -26,6 +26,13 @@ std::vector<Setting> settings() {
       all.push_back({name, DeviceKind::kCuda, Transport::kNccl, ranks});
     }
   }
+  for (const char* name : {"gqa-deepspec", "gqa-specforge", "gqa-speculators", "dflash-zlab"}) {
+    for (const int ranks : {1, 2, 3}) {
+      all.push_back({name, DeviceKind::kCpu, Transport::kMpi, ranks});
+      all.push_back({name, DeviceKind::kCuda, Transport::kNccl, ranks});
+    }
+  }
+  all.push_back({"gqa-speculators", DeviceKind::kCuda, Transport::kPeer, 3});
   all.push_back({"mla-small", DeviceKind::kCuda, Transport::kNccl, 8});
   for (const int ranks : {2, 4, 8}) all.push_back({"mla-small", DeviceKind::kCuda, Transport::kPeer, ranks});
   for (const int ranks : {1, 2}) all.push_back({"k3-full", DeviceKind::kCuda, Transport::kNccl, ranks});

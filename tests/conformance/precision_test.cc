@@ -28,15 +28,19 @@ struct Distance {
 
 struct Model {
   const char* name;
+  /// The tokens that it can draft.
   int vocabulary;
   /// Only this many rounds, evenly spread, are compared, since the reference has no cache.
   size_t rounds;
 };
 constexpr Model kSmall{"mla-small", 1024, 13};
 constexpr Model kOdd{"mla-odd", 1009, 33};
+/// Heads of 128, and heads of 64 with windows and a reduced vocabulary.
+constexpr Model kDeepSpec{"gqa-deepspec", 1024, 12};
+constexpr Model kSpeculators{"gqa-speculators", 384, 12};
 
-/// The bounds come from the reference alone. `movement` is how far it moves when it rounds to bf16 wherever the GEMM
-/// stores a value. The GEMM may have twice that rounding's variance, for a GPU also rounds attention's weights, and
+/// The bounds come from the reference alone. `movement` is how far it moves when it rounds to bf16 wherever the product
+/// stores a value. The product may have twice that rounding's variance, for a GPU also rounds attention's weights, and
 /// ranks their partial sums. Under MXFP4 that moves the result 2^(1/2) times as far. Where values go on to FP8, it
 /// flips that many times more quantised values, which moves it 2^(1/4) times as far. Sampling adds 6%; confidences,
 /// being few, get a factor of 2 in all.
@@ -59,6 +63,10 @@ constexpr std::array kCases{Case{kSmall, {}, {0.0196, 0.0096, 0.0022}},
                             Case{kOdd, kMxfp4Weights, {0.0232, 0.0117, 0.0024}},
                             Case{kSmall, kFp8Cache, {0.0466, 0.0231, 0.0059}},
                             Case{kOdd, kFp8Cache, {0.0525, 0.0264, 0.0048}},
+                            Case{kDeepSpec, kFp8Weights, {0.143, 0.071, 0.0105}},
+                            Case{kDeepSpec, kFp8Cache, {0.0652, 0.0359, 0.0039}},
+                            Case{kSpeculators, kMxfp4Weights, {0.0173, 0.0096, 0.0016}},
+                            Case{kSpeculators, kFp8Cache, {0.0540, 0.0299, 0.0045}},
                             Case{kOdd, kAllFp8, {0.229, 0.110, 0.0209}}};
 
 template <class ValuesOf>
@@ -69,7 +77,11 @@ double rms_difference(const Drafts& first, const Drafts& second, ValuesOf values
     const std::span<const double> a = values_of(first[i]);
     const std::span<const double> b = values_of(second.at(i));
     if (a.size() != b.size()) return HUGE_VAL;
-    for (size_t j = 0; j < a.size(); ++j, ++count) squares += std::pow(a[j] - b[j], 2);
+    for (size_t j = 0; j < a.size(); ++j) {
+      if (a[j] == -HUGE_VAL && b[j] == -HUGE_VAL) continue;  // Neither can draft this token.
+      squares += std::pow(a[j] - b[j], 2);
+      ++count;
+    }
   }
   return std::sqrt(squares / count);
 }
@@ -100,12 +112,12 @@ Drafts reference_drafts(const Case& tested, const reference::Precision& precisio
   return drafts;
 }
 
-/// Of a line of rounds.jsonl that lists every logit.
-reference::Draft draft_of(const nlohmann::json& round) {
+/// Of a line of rounds.jsonl that lists every finite logit among the target's `vocabulary`.
+reference::Draft draft_of(const nlohmann::json& round, int vocabulary) {
   const auto count = static_cast<int>(round.at("drafts").size());
-  reference::Draft draft{round.at("drafts"), round.at("confidence"),
-                         reference::Matrix(count, static_cast<int>(round.at("top_ids").at(0).size())),
+  reference::Draft draft{round.at("drafts"), round.at("confidence"), reference::Matrix(count, vocabulary),
                          reference::Matrix(count, static_cast<int>(round.at("final_hidden").at(0).size()))};
+  std::ranges::fill(draft.logits.values(), -HUGE_VAL);
   for (int k = 0; k < count; ++k) {
     const std::vector<int> ids = round["top_ids"].at(k);
     EXPECT_EQ(draft.tokens[k], ids[0]);
@@ -138,10 +150,11 @@ std::vector<JsonValue> replay(const Model& model, DeviceKind device, int ranks, 
 
 /// Returns the drafts of these lines of rounds.jsonl.
 Drafts expect_within_bound(const Case& tested, int ranks, const std::vector<JsonValue>& rounds) {
+  const Drafts expected = reference_drafts(tested, tested.formats.precision(ranks), rounds);
   Drafts drafts;
   drafts.reserve(rounds.size());
-  for (const JsonValue& round : rounds) drafts.push_back(draft_of(round.raw()));
-  const Distance off = distance(drafts, reference_drafts(tested, tested.formats.precision(ranks), rounds));
+  for (const JsonValue& round : rounds) drafts.push_back(draft_of(round.raw(), expected[0].logits.columns()));
+  const Distance off = distance(drafts, expected);
   EXPECT_LE(off.logits, tested.bound().logits);
   EXPECT_LE(off.hidden, tested.bound().hidden);
   EXPECT_LE(off.confidence, tested.bound().confidence);

@@ -29,6 +29,12 @@ std::vector<TargetRun> target_runs() {
       all.push_back({name, device, 3, 7, "attn_res", "composed"});
     }
   }
+  for (const char* name : {"qwen3-small", "llama-small"}) {
+    for (const DeviceKind device : {DeviceKind::kCpu, DeviceKind::kCuda}) {
+      for (const int ranks : {1, 2, 3}) all.push_back({name, device, ranks, 7, "prefix"});
+      all.push_back({name, device, 1, 0, "prefix"});
+    }
+  }
   return all;
 }
 

@@ -64,6 +64,11 @@ int e4m3_code(double value) {
 
 int e2m1_code(double value) { return (std::signbit(value) ? 8 : 0) + nearest(kE2m1, std::abs(value)); }
 
+Matrix as_fp32(Matrix x) {
+  for (double& value : x.values()) value = fp32(value);
+  return x;
+}
+
 Matrix as_bf16(Matrix x) {
   for (double& value : x.values()) {
     const int unit = std::max(std::ilogb(value), -126) - 7;

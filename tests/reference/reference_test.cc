@@ -1,8 +1,11 @@
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <complex>
 
 #include "tests/reference/drafter.h"
+#include "tests/reference/rope.h"
 #include "tests/support/config_text.h"
 #include "tests/support/conformance.h"
 
@@ -43,9 +46,17 @@ TEST(Reference, AgreesWithTheOriginalCodeOnMlaOdd) { expect_case("mla-odd"); }
 
 TEST(Reference, AgreesWithItWhenAbsorbedAndSplitOverRanks) { expect_case("mla-odd", {.ranks = 4}); }
 
+TEST(Reference, AgreesWithDeepSpec) { expect_case("gqa-deepspec"); }
+
+TEST(Reference, AgreesWithSpecForge) { expect_case("gqa-specforge"); }
+
+TEST(Reference, AgreesWithSpeculators) { expect_case("gqa-speculators"); }
+
+TEST(Reference, AgreesWithZlabsDflash) { expect_case("dflash-zlab"); }
+
 // The cases are too short to show YaRN's slow pairs.
 TEST(Reference, RotatesAtThePublishedFrequencies) {
-  const reference::Rope rotate(JsonValue::parse(published_config(), "config.json"));
+  const reference::Rope rotate(reference::Config(JsonValue::parse(published_config(), "config.json")));
   reference::Matrix x(1, 64);
   for (size_t pair = 0; pair < 32; ++pair) x[0][2 * pair] = 1;
   const reference::Matrix turned = rotate(x, std::array{1});
@@ -53,6 +64,25 @@ TEST(Reference, RotatesAtThePublishedFrequencies) {
   EXPECT_NEAR(angle(15), 6.271303377e-3, 1e-12);
   EXPECT_NEAR(angle(20), 6.472429222e-4, 1e-13);
   EXPECT_NEAR(angle(26), 4.752661605e-6, 1e-15);
+}
+
+TEST(Reference, RotatesGqaHeadsAsRadixArksDrafterAndLlama3Do) {
+  // What position 1 makes of a pair that was (1, 0).
+  const auto turned = [](int pair, const char* rope) {
+    const std::string text = fmt::format(R"({{"model_type": "qwen3", "head_dim": 64, "rope_scaling": {}}})", rope);
+    reference::Matrix x(1, 64);
+    x[0][pair] = 1;
+    x = reference::Rope(reference::Config(JsonValue::parse(text, "config.json")))(x, std::array{1});
+    return std::complex(x[0][pair], x[0][pair + 32]);
+  };
+  const std::complex<double> yarn = turned(
+      24, R"({"rope_type": "yarn", "rope_theta": 1e4, "factor": 16, "original_max_position_embeddings": 65536})");
+  EXPECT_NEAR(std::abs(yarn), 1.2772588722, 1e-10);
+  EXPECT_NEAR(std::arg(yarn), 7.115384615e-4, 1e-13);
+  const std::complex<double> llama = turned(16, R"({"rope_type": "llama3", "rope_theta": 5e5, "factor": 32,
+      "original_max_position_embeddings": 8192, "low_freq_factor": 1, "high_freq_factor": 4})");
+  EXPECT_NEAR(std::abs(llama), 1, 1e-15);
+  EXPECT_NEAR(std::arg(llama), 4.295567966e-4, 1e-13);
 }
 
 }  // namespace

@@ -3,15 +3,15 @@
 #include <span>
 #include <vector>
 
-#include "base/json.h"
+#include "tests/reference/config.h"
 #include "tests/reference/matrix.h"
 
 namespace dspark::reference {
 
-/// Rotary position embedding with YaRN, from a config.json that has `rope_parameters`.
+/// Rotary position embedding, with YaRN's, Llama 3's or no scaling.
 class Rope {
  public:
-  explicit Rope(const JsonValue& config);
+  explicit Rope(const Config& config);
 
   double softmax_scale() const { return softmax_scale_; }
   /// Each row of `x` turned to its position.

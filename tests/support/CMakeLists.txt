@@ -4,6 +4,7 @@ dspark_layer(test_support
   conformance.cc
   devices.cc
   draft_checks.cc
+  gqa_config.cc
   grid.cc
   held_weights.cc
   process.cc

@@ -62,11 +62,12 @@ void compare_top_logits(size_t draft, const json& actual, const json& expected) 
 void compare_round(const json& actual, const json& expected) {
   compare_exactly("drafts", actual, expected);
   compare_exactly("accepted", actual, expected);
-  for (size_t draft = 0; draft < expected["drafts"].size(); ++draft) {
+  if (expected["confidence"].empty()) compare_exactly("confidence", actual, expected);
+  for (size_t draft = 0; draft < expected["confidence"].size(); ++draft) {
     compare_within(fmt::format("draft {}'s confidence", draft), actual.at("confidence").at(draft),
                    expected["confidence"][draft], kConfidenceTolerance);
-    compare_top_logits(draft, actual, expected);
   }
+  for (size_t draft = 0; draft < expected["drafts"].size(); ++draft) compare_top_logits(draft, actual, expected);
 }
 
 /// A large case expects only the first columns.

@@ -17,6 +17,7 @@ double largest_difference(std::span<const double> first, std::span<const double>
   if (first.size() != second.size()) return HUGE_VAL;
   double largest = 0;
   for (size_t i = 0; i < first.size(); ++i) {
+    if (first[i] == -HUGE_VAL && second[i] == -HUGE_VAL) continue;  // Neither can draft this token.
     const double difference = std::abs(first[i] - second[i]);
     largest = std::isnan(difference) ? HUGE_VAL : std::max(largest, difference);
   }
@@ -33,8 +34,8 @@ Matrix widened(const std::vector<float>& values, int rows) {
 
 Prompt::Prompt(const TinyModel& model, int length, int seed)
     : rows(length),
-      tap_count(model.size("num_target_layers")),
-      tap_width(model.size("target_hidden_size")),
+      tap_count(model.keys().taps()),
+      tap_width(model.keys().tap_width()),
       anchor((17 + 31 * seed + 7 * length) % model.size("vocab_size")) {
   for (const float value : noise(fmt::format("taps {}", seed), int64_t{rows} * tap_count * tap_width, 1.5F)) {
     values.push_back(to_bf16(value));

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -43,7 +44,7 @@ std::vector<Draft> on_ranks(int ranks, const DrafterOptions& options,
                             const std::function<std::vector<Draft>(LocalDrafter&)>& work);
 
 /// The largest difference, as a multiple of what the conformance cases allow: 0.3 in a logit, 0.03 in a confidence and
-/// 0.04 rms in a row of hidden states. Infinite if sizes differ or a value is not finite.
+/// 0.04 rms in a row of hidden states. Infinite if sizes differ or a value is not finite, unless both rule a token out.
 double distance(const reference::Draft& first, const reference::Draft& second);
 double hidden_distance(const reference::Matrix& first, const reference::Matrix& second);
 
@@ -53,8 +54,8 @@ inline constexpr double kPlainlyDifferent = 3;
 /// The reference for a saved model.
 class Judge {
  public:
-  explicit Judge(const SavedModel& model, const reference::Precision& precision = {})
-      : reference_(model.drafter(), model.target(), precision) {}
+  explicit Judge(const SavedModel& model, const reference::Precision& precision = {}, std::optional<int> window = {})
+      : reference_(model.drafter(), model.target(), precision, window) {}
 
   const reference::Drafter& reference() const { return reference_; }
 

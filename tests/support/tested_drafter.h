@@ -13,7 +13,10 @@ struct TestedDrafter {
   using Adjust = std::function<void(DrafterOptions&)>;
 
   TestedDrafter(const TinyModel& model, DeviceKind device, const Adjust& adjust = {})
-      : saved(model), judge(saved), options(adjusted(saved.options(device), adjust)), drafter(options, world) {}
+      : saved(model),
+        options(adjusted(saved.options(device), adjust)),
+        judge(saved, {}, options.window),
+        drafter(options, world) {}
 
   /// Whether a new request's greedy drafts are the reference's.
   testing::AssertionResult drafts_correctly(const Prompt& prompt) {
@@ -31,9 +34,9 @@ struct TestedDrafter {
   }
 
   SavedModel saved;
+  DrafterOptions options;
   Judge judge;
   SoloCommunicator world;
-  DrafterOptions options;
   LocalDrafter drafter;
 
  private:

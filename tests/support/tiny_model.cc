@@ -22,8 +22,9 @@ constexpr const char* kTinyConfig = R"(
     "rope_parameters": {"rope_theta": 100, "factor": 4, "original_max_position_embeddings": 128, "beta_fast": 8})";
 
 // A drafter must take none of these from its target.
-constexpr const char* kTargetConfig = R"({"model_type": "kimi_k3", "text_config": {
+constexpr const char* kK3Config = R"({"model_type": "kimi_k3", "text_config": {
     "rms_norm_eps": 0.5, "rope_theta": 7, "rope_interleave": false, "is_causal": true, "hidden_act": "situ"}})";
+constexpr const char* kDenseConfig = R"({"model_type": "qwen3", "rms_norm_eps": 0.5, "rope_theta": 7})";
 
 /// Keeps the size of what it multiplies, times `weight`.
 Weight matrix(const std::string& name, int64_t out, int64_t in, float weight = 1) {
@@ -34,6 +35,105 @@ Weight norm_weight(const std::string& name, int64_t width) {
   Weight weight{{width}, noise(name, width, 0.2F)};
   for (float& value : weight.values) value += 1;
   return weight;
+}
+
+Weight embedding(const std::string& name, const reference::Config& json) {
+  const int hidden = json.size("hidden_size");
+  return matrix(name, json.size("vocab_size"), hidden, 0.5F * std::sqrt(static_cast<float>(hidden)));
+}
+
+Weight lm_head(const std::string& name, int tokens, const reference::Config& json) {
+  return matrix(name, tokens, json.size("hidden_size"), 2);
+}
+
+/// The tensors whose names begin with `prefix`.
+struct Modules {
+  std::map<std::string, Weight>& weights;
+  std::string prefix;
+
+  Modules under(const std::string& name) const { return {weights, prefix + name + "."}; }
+  void add_matrix(const std::string& name, int out, int in, float weight = 1) const {
+    weights[prefix + name + ".weight"] = matrix(prefix + name, out, in, weight);
+  }
+  void add_bias(const std::string& name, int width) const {
+    weights[prefix + name + ".bias"] = {{width}, noise(prefix + name + ".bias", width, 0.5F)};
+  }
+  Weight& add_norm(const std::string& name, int width) const {
+    return weights[prefix + name + ".weight"] = norm_weight(prefix + name, width);
+  }
+};
+
+void add_mla(const Modules& attention, const reference::Config& json) {
+  const int hidden = json.size("hidden_size");
+  const int heads = json.size("num_attention_heads");
+  const int query_rank = json.size("q_lora_rank");
+  const int latent_rank = json.size("kv_lora_rank");
+  const int nope_dim = json.size("qk_nope_head_dim");
+  const int rope_dim = json.size("qk_rope_head_dim");
+  const int value_dim = json.size("v_head_dim");
+  attention.add_matrix("q_a_proj", query_rank, hidden);
+  attention.add_norm("q_a_layernorm", query_rank);
+  attention.add_matrix("q_b_proj", heads * (nope_dim + rope_dim), query_rank);
+  attention.add_matrix("kv_a_proj_with_mqa", latent_rank + rope_dim, hidden);
+  attention.add_norm("kv_a_layernorm", latent_rank);
+  attention.add_matrix("kv_b_proj", heads * (nope_dim + value_dim), latent_rank);
+  attention.add_matrix("o_proj", hidden, heads * value_dim, 1.5F);
+}
+
+void add_gqa(const Modules& attention, const reference::Config& json) {
+  const int hidden = json.size("hidden_size");
+  const int query_width = json.size("num_attention_heads") * json.head_dim();
+  const int key_width = json.size("num_key_value_heads") * json.head_dim();
+  attention.add_matrix("q_proj", query_width, hidden);
+  attention.add_matrix("k_proj", key_width, hidden);
+  attention.add_matrix("v_proj", key_width, hidden);
+  attention.add_matrix("o_proj", hidden, query_width);
+  // Few keys then take the attention, so that a wrong one shows.
+  attention.add_norm("q_norm", json.head_dim()).scale(1.5F);
+  attention.add_norm("k_norm", json.head_dim());
+  if (!json["attention_bias"].boolean_or(false)) return;
+  attention.add_bias("q_proj", query_width);
+  attention.add_bias("k_proj", key_width);
+  attention.add_bias("v_proj", key_width);
+  attention.add_bias("o_proj", hidden);
+}
+
+struct TrunkNames {
+  const char* context_proj;
+  const char* context_norm;
+  const char* final_norm;
+};
+
+void add_trunk(const Modules& model, const reference::Config& json, const TrunkNames& names) {
+  const int hidden = json.size("hidden_size");
+  const int mlp = json.size("intermediate_size");
+  model.add_matrix(names.context_proj, hidden, json.taps() * json.tap_width());
+  model.add_norm(names.context_norm, hidden);
+  model.add_norm(names.final_norm, hidden);
+  for (int j = 0; json["fc_norm"].boolean_or(false) && j < json.taps(); ++j) {
+    model.add_norm(fmt::format("fc_norm.{}", j), json.tap_width());
+  }
+  for (int l = 0; l < json.size("num_hidden_layers"); ++l) {
+    const Modules layer = model.under(fmt::format("layers.{}", l));
+    layer.add_norm("input_layernorm", hidden);
+    (json.is_mla() ? add_mla : add_gqa)(layer.under("self_attn"), json);
+    layer.add_norm("post_attention_layernorm", hidden);
+    layer.add_matrix("mlp.gate_proj", mlp, hidden);
+    layer.add_matrix("mlp.up_proj", mlp, hidden);
+    layer.add_matrix("mlp.down_proj", hidden, mlp, 0.7F);
+  }
+}
+
+void add_heads(const Modules& model, const reference::Config& json) {
+  const int rank = json.markov_rank();
+  if (rank > 0) {
+    model.add_matrix("markov_head.markov_w1", json.size("vocab_size"), rank, std::sqrt(static_cast<float>(rank)));
+    model.add_matrix("markov_head.markov_w2", json.draft_vocabulary(), rank, 1.5F);
+  }
+  if (json.has_confidence_head()) {
+    model.add_matrix("confidence_head.proj", 1, json.size("hidden_size") + (json.confidence_reads_markov() ? rank : 0));
+    model.weights["confidence_head.proj.bias"] = {{1}, {0.75F}};
+  }
 }
 
 TensorMap encoded(const std::map<std::string, Weight>& weights) {
@@ -57,57 +157,45 @@ void Weight::scale(float factor) {
   for (float& value : values) value *= factor;
 }
 
-int TinyModel::size(const char* key) const {
-  return static_cast<int>(JsonValue::parse(config, "config.json")[key].integer(0));
+TinyModel::TinyModel(std::string_view changes)
+    : config(with_changes(published_config(kTinyConfig), changes)), target_config(kK3Config) {
+  const reference::Config json = keys();
+  const Modules modules{drafter, ""};
+  add_trunk(modules, json, {"context_proj", "context_norm", "final_norm"});
+  add_heads(modules, json);
+  drafter["embed_tokens.weight"] = embedding("embed_tokens", json);
+  target["language_model.lm_head.weight"] = lm_head("lm_head", json.size("vocab_size"), json);
+  target["language_model.model.embed_tokens.weight"] = drafter["embed_tokens.weight"];
 }
 
-TinyModel::TinyModel(std::string_view changes) : config(with_changes(published_config(kTinyConfig), changes)) {
-  const JsonValue json = JsonValue::parse(config, "config.json");
-  const auto add_matrix = [&](const std::string& name, int out, int in, float weight = 1) {
-    drafter[name + ".weight"] = matrix(name, out, in, weight);
-  };
-  const auto add_norm = [&](const std::string& name, int width) {
-    drafter[name + ".weight"] = norm_weight(name, width);
-  };
-  const int hidden = size("hidden_size");
-  const int vocabulary = size("vocab_size");
-  const int heads = size("num_attention_heads");
-  const int markov_rank = size("markov_rank");
+TinyModel::TinyModel(Trainer trainer, std::string_view changes)
+    : config(gqa_config(trainer, changes)), target_config(kDenseConfig) {
+  const reference::Config json = keys();
+  const Modules modules{drafter, ""};
+  add_trunk(modules, json, {"fc", "hidden_norm", "norm"});
+  add_heads(modules, json);
+  const int vocabulary = json.size("vocab_size");
+  const int drafted = json.draft_vocabulary();
+  target["lm_head.weight"] = lm_head("lm_head", vocabulary, json);
+  target["model.embed_tokens.weight"] = embedding("embed_tokens", json);
 
-  add_matrix("embed_tokens", vocabulary, hidden, 0.5F * std::sqrt(static_cast<float>(hidden)));
-  add_matrix("context_proj", hidden, size("num_target_layers") * size("target_hidden_size"));
-  add_norm("context_norm", hidden);
-  add_norm("final_norm", hidden);
-  for (int j = 0; json["fc_norm"].boolean_or(false) && j < size("num_target_layers"); ++j) {
-    add_norm(fmt::format("fc_norm.{}", j), size("target_hidden_size"));
+  // A drafter's own copies differ from its target's, to show which were read.
+  if (trainer == Trainer::kDeepSpec) drafter["embed_tokens.weight"] = embedding("own embed_tokens", json);
+  if (trainer == Trainer::kDeepSpec || drafted < vocabulary) {
+    drafter["lm_head.weight"] = lm_head("own lm_head", drafted, json);
   }
-  for (int l = 0; l < size("num_hidden_layers"); ++l) {
-    const std::string layer = fmt::format("layers.{}.", l);
-    const std::string attention = layer + "self_attn.";
-    add_norm(layer + "input_layernorm", hidden);
-    add_matrix(attention + "q_a_proj", size("q_lora_rank"), hidden);
-    add_norm(attention + "q_a_layernorm", size("q_lora_rank"));
-    add_matrix(attention + "q_b_proj", heads * (size("qk_nope_head_dim") + size("qk_rope_head_dim")),
-               size("q_lora_rank"));
-    add_matrix(attention + "kv_a_proj_with_mqa", size("kv_lora_rank") + size("qk_rope_head_dim"), hidden);
-    add_norm(attention + "kv_a_layernorm", size("kv_lora_rank"));
-    add_matrix(attention + "kv_b_proj", heads * (size("qk_nope_head_dim") + size("v_head_dim")), size("kv_lora_rank"));
-    add_matrix(attention + "o_proj", hidden, heads * size("v_head_dim"), 1.5F);
-    add_norm(layer + "post_attention_layernorm", hidden);
-    add_matrix(layer + "mlp.gate_proj", size("intermediate_size"), hidden);
-    add_matrix(layer + "mlp.up_proj", size("intermediate_size"), hidden);
-    add_matrix(layer + "mlp.down_proj", hidden, size("intermediate_size"), 0.7F);
+  // The drafted tokens are spread evenly, up to the last.
+  for (int id = 0; drafted < vocabulary && id < drafted; ++id) d2t.push_back((id + 1) * vocabulary / drafted - 1 - id);
+}
+
+reference::Config TinyModel::keys() const { return reference::Config(JsonValue::parse(config, "config.json")); }
+
+void TinyModel::silence_lm_head() {
+  for (std::map<std::string, Weight>* weights : {&drafter, &target}) {
+    for (auto& [name, weight] : *weights) {
+      if (name.ends_with("lm_head.weight")) weight.scale(0);
+    }
   }
-  if (markov_rank > 0) {
-    add_matrix("markov_head.markov_w1", vocabulary, markov_rank, std::sqrt(static_cast<float>(markov_rank)));
-    add_matrix("markov_head.markov_w2", vocabulary, markov_rank, 1.5F);
-  }
-  if (json["enable_confidence_head"].boolean()) {
-    add_matrix("confidence_head.proj", 1, hidden + (json["confidence_head_with_markov"].boolean() ? markov_rank : 0));
-    drafter["confidence_head.proj.bias"] = {{1}, {0.75F}};
-  }
-  target["language_model.lm_head.weight"] = matrix("lm_head", vocabulary, hidden, 2);
-  target["language_model.model.embed_tokens.weight"] = drafter["embed_tokens.weight"];
 }
 
 void TinyModel::set_bias(const std::vector<float>& bias) {
@@ -119,8 +207,10 @@ void TinyModel::set_bias(const std::vector<float>& bias) {
 
 SavedModel::SavedModel(const TinyModel& model) {
   folder_.write("drafter/config.json", model.config);
-  write_checkpoint(drafter(), encoded(model.drafter), model.drafter_shards);
-  folder_.write("target/config.json", kTargetConfig);
+  TensorMap tensors = encoded(model.drafter);
+  if (!model.d2t.empty()) tensors["d2t"] = raw_tensor("I64", {std::ssize(model.d2t)}, model.d2t);
+  write_checkpoint(drafter(), tensors, model.drafter_shards);
+  folder_.write("target/config.json", model.target_config);
   write_checkpoint(target(), encoded(model.target), 2);
 }
 

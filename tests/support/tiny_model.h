@@ -8,6 +8,8 @@
 
 #include "base/float_types.h"
 #include "runtime/engine/drafter_options.h"
+#include "tests/reference/config.h"
+#include "tests/support/gqa_config.h"
 #include "tests/support/scratch_folder.h"
 
 namespace dspark::test {
@@ -26,19 +28,25 @@ struct Weight {
 /// A small random drafter, with its target's LM head and embedding, for a test to change before it saves them.
 /// Each tensor is seeded by its name, so two models differ only where their configs do.
 struct TinyModel {
-  /// `changes` are members of config.json, as for `with_changes`.
+  /// An MLA drafter of Kimi K3. `changes` are members of config.json, as for `with_changes`.
   explicit TinyModel(std::string_view changes = "");
+  /// A GQA drafter of a dense target, with the tensors that this trainer saves. `changes` are as for `gqa_config`.
+  explicit TinyModel(Trainer trainer, std::string_view changes = "");
 
+  reference::Config keys() const;
   /// A whole number of the config.
-  int size(const char* key) const;
+  int size(const char* key) const { return keys().size(key); }
 
   /// Makes the Markov head add exactly `bias[id]` to each logit, whatever came before.
   void set_bias(const std::vector<float>& bias);
   /// Leaves the Markov bias as the whole of each logit.
-  void silence_lm_head() { target.at("language_model.lm_head.weight").scale(0); }
+  void silence_lm_head();
 
   std::string config;
   std::map<std::string, Weight> drafter;
+  /// Empty unless the vocabulary is reduced.
+  std::vector<int64_t> d2t;
+  std::string target_config;
   std::map<std::string, Weight> target;
   int drafter_shards = 1;
 };
