@@ -6,6 +6,7 @@
 #include "model/target/target_config.h"
 #include "tests/fuzz/format.h"
 #include "tests/support/config_text.h"
+#include "tests/support/gqa_config.h"
 #include "tests/support/process.h"
 
 namespace dspark::test {
@@ -14,11 +15,20 @@ namespace {
 bool is_positive(double value) { return std::isfinite(value) && value > 0; }
 
 std::vector<std::string> drafters() {
-  return {published_config(), published_config(R"("rope_parameters": null, "rope_interleave": false, "fc_norm": true,
+  return {
+      published_config(),
+      published_config(R"("rope_parameters": null, "rope_interleave": false, "fc_norm": true,
       "rope_scaling": {"type": "yarn", "factor": 4, "original_max_position_embeddings": 4096, "attn_factor": 1.5},
       "aux_hidden_stream": "attn_res", "logit_scale": 0.5, "layer_types": ["full_attention"], "hidden_act": "silu",
       "sliding_window": 128, "use_sliding_window": false, "dflash_config": {"causal": true, "block_size": 7},
-      "quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": 128, "desc_act": true})")};
+      "quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": 128, "desc_act": true})"),
+      gqa_config(Trainer::kSpeculators, sliding_layers("sfs", 24) + R"(, "draft_vocab_size": 77, "head_dim": null,
+          "model_type": "llama", "sliding_window_non_causal": true)"),
+      gqa_config(Trainer::kDeepSpec, R"("attention_bias": true, "rope_scaling": {"rope_type": "llama3", "factor": 32,
+          "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 8192})"),
+      gqa_config(Trainer::kSpecForge, R"("confidence_head_alpha": 1, "rope_parameters": {"rope_type": "yarn",
+          "factor": 16, "original_max_position_embeddings": 4096, "truncate": false, "attention_factor": 1.25})"),
+      gqa_config(Trainer::kZlab, sliding_layers("ssf", 32) + R"(, "is_causal": false)")};
 }
 
 void read_drafter(std::string_view input, const ScratchFolder& folder) {
@@ -29,6 +39,14 @@ void read_drafter(std::string_view input, const ScratchFolder& folder) {
           "sizes are positive");
   require(config.mask_token >= 0 && config.mask_token < config.vocabulary, "the mask token is in the vocabulary");
   require(std::ranges::is_sorted(config.tap_layers), "taps ascend");
+  require(std::ssize(config.masks) == config.layers &&
+              std::ranges::all_of(config.masks, [](AttentionMask mask) { return mask.reach() >= 0; }),
+          "each layer has a mask");
+  require(config.draft_vocabulary > 0 && config.draft_vocabulary <= config.vocabulary, "drafts are tokens");
+  require(config.trained_drafts().value_or(1) > 0, "a block gives a draft");
+  if (const auto* gqa = std::get_if<GqaShape>(&config.attention)) {
+    require(gqa->kv_heads > 0 && gqa->heads % gqa->kv_heads == 0, "KV heads have equal groups");
+  }
   const auto* mla = std::get_if<MlaShape>(&config.attention);
   require(2 * std::ssize(config.rope.frequencies) ==
               (mla != nullptr ? mla->rope_dim : std::get<GqaShape>(config.attention).head_dim),
@@ -39,8 +57,13 @@ void read_drafter(std::string_view input, const ScratchFolder& folder) {
 }
 
 std::vector<std::string> targets() {
-  return {std::string(MappedFile(source_dir() / "configs/kimi-k3/config.json").text()),
-          std::string(MappedFile(source_dir() / "tests/model/data/kimi-linear-48b.json").text())};
+  const auto text_of = [](const char* file) { return std::string(MappedFile(source_dir() / file).text()); };
+  const std::string qwen3 = text_of("configs/qwen3-8b/config.json");
+  return {text_of("configs/kimi-k3/config.json"), text_of("tests/model/data/kimi-linear-48b.json"), qwen3,
+          with_changes(qwen3, R"("model_type": "qwen2", "sliding_window": 4096, "use_sliding_window": false)"),
+          with_changes(qwen3, R"("model_type": "llama", "head_dim": null, "tie_word_embeddings": true,
+              "eos_token_id": [1, 2], "rope_scaling": {"rope_type": "llama3", "factor": 32, "low_freq_factor": 1,
+              "high_freq_factor": 4, "original_max_position_embeddings": 8192})")};
 }
 
 void read_target(std::string_view input, const ScratchFolder& folder) {

@@ -93,5 +93,55 @@ TEST(RopeConfig, RefusesWhatItCannotHonour) {
   EXPECT_THAT([] { published_rope(R"("rope_theta": null, "rope_parameters": null)"); }, refuses_with("rope_theta"));
 }
 
+RopeConfig gqa_rope(std::string_view members) {
+  return read_gqa_rope(JsonValue::parse(fmt::format("{{{}}}", members), "config.json"), 64);
+}
+
+/// RadixArk's rotation, with more settings.
+RopeConfig yarn_with(std::string_view settings) {
+  return gqa_rope(fmt::format(R"("rope_parameters": {{{} "rope_type": "yarn", "rope_theta": 10000, "factor": 16,
+                                                      "original_max_position_embeddings": 65536}})",
+                              settings));
+}
+
+TEST(GqaRopeConfig, GivesRadixArksFrequencyAndAmplitudeAndLeavesTheSoftmaxScale) {
+  const RopeConfig rope = yarn_with("");
+  ASSERT_EQ(rope.frequencies.size(), 32);
+  EXPECT_NEAR(rope.frequencies[24], 7.115384615e-4, 1e-13);
+  EXPECT_NEAR(rope.amplitude, 1.2772588722, 1e-10);
+  EXPECT_EQ(rope.softmax_scale, 0.125);
+  EXPECT_FALSE(rope.interleaved);
+  EXPECT_EQ(yarn_with(R"("mscale": 1, "mscale_all_dim": 2,)").softmax_scale, 0.125);
+}
+
+TEST(GqaRopeConfig, TakesYarnsAmplitudeFromTheFirstRuleThatApplies) {
+  const auto m = [](double a) { return 1 + 0.1 * a * std::log(16); };
+  EXPECT_EQ(yarn_with(R"("attention_factor": 0.5, "mscale": 3, "mscale_all_dim": 2,)").amplitude, 0.5);
+  EXPECT_DOUBLE_EQ(yarn_with(R"("mscale": 3, "mscale_all_dim": 2,)").amplitude, m(3) / m(2));
+  EXPECT_DOUBLE_EQ(yarn_with(R"("mscale": 3, "mscale_all_dim": 0,)").amplitude, m(1));
+  EXPECT_DOUBLE_EQ(yarn_with(R"("mscale_all_dim": 2,)").amplitude, m(1));
+}
+
+TEST(GqaRopeConfig, GivesLlama3sFrequencies) {
+  const RopeConfig rope = gqa_rope(R"("rope_theta": 500000, "rope_scaling": {"rope_type": "llama3", "factor": 32,
+      "original_max_position_embeddings": 8192, "low_freq_factor": 1, "high_freq_factor": 4})");
+  EXPECT_DOUBLE_EQ(rope.frequencies[14], plain_frequency(500000, 14));
+  EXPECT_NEAR(rope.frequencies[16], 4.295567966e-4, 1e-13);
+  EXPECT_DOUBLE_EQ(rope.frequencies[18], plain_frequency(500000, 18) / 32);
+  EXPECT_EQ(rope.amplitude, 1);
+}
+
+TEST(GqaRopeConfig, PrefersRopeScalingAndTheInnerThetaAndRopeType) {
+  const RopeConfig plain = gqa_rope(R"("rope_theta": 100)");
+  EXPECT_DOUBLE_EQ(plain.frequencies[5], plain_frequency(100, 5));
+  EXPECT_EQ(gqa_rope(R"("rope_theta": 7, "rope_scaling": null, "rope_parameters": {"rope_theta": 100})"), plain);
+  EXPECT_EQ(gqa_rope(R"("rope_theta": 100, "rope_scaling": {"rope_type": "default", "type": "yarn"},
+                        "rope_parameters": {"rope_type": "yarn", "factor": 4, "rope_theta": 7})"),
+            plain);
+  EXPECT_EQ(gqa_rope(R"("rope_theta": 10000,
+                        "rope_scaling": {"type": "yarn", "factor": 16, "original_max_position_embeddings": 65536})"),
+            yarn_with(""));
+}
+
 }  // namespace
 }  // namespace dspark::test
