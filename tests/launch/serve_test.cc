@@ -60,6 +60,32 @@ TEST_F(Serve, ClosesItsClientsOnASignalAndExitsWithZero) {
   }
 }
 
+TEST_F(Serve, DraftsWithAWindowedGqaDrafterFarBeyondItsCache) {
+  const TinyModel gqa(Trainer::kSpeculators, sliding_layers("sf", 20) + R"(, "draft_vocab_size": 77)");
+  TestedDrafter expected(gqa, DeviceKind::kCpu, [](DrafterOptions& options) {
+    options.window = 50;
+    options.batch_invariant = true;
+    options.probabilities = true;
+  });
+  const ServerProcess server(serve({"--set=drafter.path=" + expected.saved.drafter().string(),
+                                    "--set=target.path=" + expected.saved.target().string(), "--set=drafter.window=50",
+                                    "--set=runtime.cache_tokens=256"}));
+  const std::unique_ptr<Drafter> remote = connect(server.address);
+  const RequestOptions sampled{.temperature = 1, .seed = 4};
+  Request request = remote->open(sampled);
+  int length = 0;
+  for (const int added : {10, 700, 3, 8, 64, 1, 300, 5}) {
+    const Prompt whole(gqa, length + added);
+    request.extend(whole.taps(length, added));
+    length += added;
+    const Draft draft = propose_one(*remote, request, whole.anchor);
+    const Draft local_draft = draft_alone(expected.drafter, whole, sampled);
+    EXPECT_TRUE(expected.judge.accepts_logits(local_draft, whole));
+    EXPECT_EQ(draft.tokens, local_draft.tokens) << length;
+    EXPECT_EQ(draft.probabilities, local_draft.probabilities) << length;
+  }
+}
+
 TEST_F(Serve, RefusesATakenPortAndKeepsUcxOffStandardOutput) {
   const ServerProcess first(serve());
   const Outcome outcome = run(serve({"--set=serve.listen=" + first.address}));

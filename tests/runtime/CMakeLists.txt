@@ -2,7 +2,9 @@ target_sources(dspark_tests PRIVATE
   drafter/block_test.cc
   drafter/borrowing_test.cc
   drafter/certified_test.cc
+  drafter/draft_vocabulary_test.cc
   drafter/embeddings_test.cc
+  drafter/gqa_test.cc
   drafter/invariance_test.cc
   drafter/loading_test.cc
   drafter/precision_test.cc
@@ -13,6 +15,8 @@ target_sources(dspark_tests PRIVATE
   drafter/sampling_test.cc
   drafter/settings_test.cc
   drafter/taps_test.cc
+  drafter/window_test.cc
+  engine/page_table_test.cc
   engine/round_shapes_test.cc
   service/protocol_test.cc
   service/scheduler_test.cc

@@ -18,6 +18,11 @@ constexpr const char* kPublishedHeads = R"("hidden_size": 256, "intermediate_siz
 constexpr std::array kBatches{2, 3, 16, 19, 74};
 constexpr int kLongContext = 1100;
 
+TinyModel windowed_gqa() {
+  return TinyModel(Trainer::kSpeculators,
+                   sliding_layers("sf", 40) + R"(, "draft_vocab_size": 77, "attention_bias": true)");
+}
+
 void add_chunks(LocalDrafter& drafter, Request& request, const Prompt& prompt, std::span<const int> sizes,
                 bool with_rounds) {
   for (int first = 0, turn = 0; first < prompt.rows; ++turn) {
@@ -66,8 +71,7 @@ Draft expect_same_in_any_chunks(LocalDrafter& drafter, const Prompt& prompt) {
   return whole;
 }
 
-void expect_invariance(const char* sizes, DeviceKind device, int ranks) {
-  const TinyModel model(sizes);
+void expect_invariance(const TinyModel& model, DeviceKind device, int ranks, std::optional<int> window = {}) {
   const SavedModel saved(model);
   std::vector<Prompt> prompts;
   prompts.reserve(kBatches.back());
@@ -81,6 +85,7 @@ void expect_invariance(const char* sizes, DeviceKind device, int ranks) {
     options.max_batch = kBatches.back();
     options.prefill_rows = 1024;
     options.cache_tokens = 8192;
+    options.window = window;
     const std::vector<Draft> drafts = on_ranks(ranks, options, [&](LocalDrafter& drafter) {
       SCOPED_TRACE(formats.name());
       expect_same_in_any_batch(drafter, prompts);
@@ -88,7 +93,7 @@ void expect_invariance(const char* sizes, DeviceKind device, int ranks) {
     });
     // Beside FP8 weights, rounding alone moves the logits beyond the judge's tolerance.
     if (formats != kAllFp8) {
-      EXPECT_TRUE(Judge(saved, formats.precision(ranks)).accepts(drafts[0], prompts[0]));
+      EXPECT_TRUE(Judge(saved, formats.precision(ranks), window).accepts(drafts[0], prompts[0]));
     }
   }
 }
@@ -96,13 +101,28 @@ void expect_invariance(const char* sizes, DeviceKind device, int ranks) {
 class BatchInvariance : public OnEachDevice {};
 DSPARK_ON_EACH_DEVICE(BatchInvariance);
 
-TEST_P(BatchInvariance, HoldsAtOddSizes) { expect_invariance("", GetParam(), 1); }
+TEST_P(BatchInvariance, HoldsAtOddSizes) { expect_invariance(TinyModel(), GetParam(), 1); }
 
-TEST_P(BatchInvariance, HoldsAtThePublishedHeadSizes) { expect_invariance(kPublishedHeads, GetParam(), 1); }
+TEST_P(BatchInvariance, HoldsAtThePublishedHeadSizes) { expect_invariance(TinyModel(kPublishedHeads), GetParam(), 1); }
+
+TEST_P(BatchInvariance, HoldsUnderAWindowOnMla) { expect_invariance(TinyModel(kPublishedHeads), GetParam(), 1, 300); }
+
+TEST_P(BatchInvariance, HoldsForGqaAtOddSizesWithAWindowAndAReducedVocabulary) {
+  expect_invariance(windowed_gqa(), GetParam(), 1);
+}
+
+TEST_P(BatchInvariance, HoldsForGqaAtThePublishedHeadSizes) {
+  for (const int head_dim : {64, 128}) {
+    const std::string sizes = fmt::format(R"("head_dim": {}, "num_attention_heads": 8, )", head_dim);
+    expect_invariance(TinyModel(Trainer::kSpecForge, sizes + sliding_layers("sf", 300)), GetParam(), 1);
+  }
+}
 
 TEST(BatchInvarianceOnCpuRanks, HoldsOnTwoAndThree) {
-  for (const int ranks : {2, 3}) expect_invariance("", DeviceKind::kCpu, ranks);
+  for (const int ranks : {2, 3}) expect_invariance(TinyModel(), DeviceKind::kCpu, ranks);
 }
+
+TEST(BatchInvarianceOnCpuRanks, HoldsWhereTheyCutAKvGroup) { expect_invariance(windowed_gqa(), DeviceKind::kCpu, 3); }
 
 }  // namespace
 }  // namespace dspark::test

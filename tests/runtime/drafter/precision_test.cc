@@ -26,7 +26,7 @@ class ShortPasses {
   static constexpr int kPrompts = 30;
   static constexpr int kMost = kPrompts / 2;
 
-  ShortPasses(const char* sizes, Formats formats, int ranks) : model_(sizes), saved_(model_) {
+  ShortPasses(TinyModel model, Formats formats, int ranks) : model_(std::move(model)), saved_(model_) {
     for (int seed = 0; seed < kPrompts; ++seed) prompts_.emplace_back(model_, 2, seed);
     DrafterOptions options = formats.applied_to(saved_.options(DeviceKind::kCpu));
     options.tokens = 1;
@@ -39,7 +39,7 @@ class ShortPasses {
     int count = 0;
     for (int i = 0; i < kPrompts; ++i) {
       const reference::Draft expected = judge.reference().draft(prompts_[i].matrix(), prompts_[i].anchor, 1);
-      const auto near = [](double a, double b) { return std::abs(a - b) < 1e-4; };
+      const auto near = [](double a, double b) { return a == b || std::abs(a - b) < 1e-4; };
       count += std::ranges::equal(drafts_[i].logits, expected.logits.values(), near) ? 1 : 0;
     }
     return count;
@@ -52,13 +52,10 @@ class ShortPasses {
   std::vector<Draft> drafts_;
 };
 
-TEST(DrafterPasses, FollowEachRuleOfQuantisationExactly) {
-  // Every GEMM's input has a whole run and a part of one.
-  constexpr const char* kSizes = R"("num_hidden_layers": 1, "hidden_size": 136, "q_lora_rank": 144, "fc_norm": true,
-      "num_attention_heads": 2, "kv_lora_rank": 152, "qk_nope_head_dim": 168, "v_head_dim": 72, "markov_rank": 176)";
+void expect_each_rule_followed(const TinyModel& model) {
   for (const Formats formats : {kFp8Weights, kMxfp4Weights, kFp8Cache, kAllFp8, kSmallest}) {
     SCOPED_TRACE(formats.name());
-    const ShortPasses passes(kSizes, formats, 1);
+    const ShortPasses passes(model, formats, 1);
     const reference::Precision right = formats.precision(1, true);
     EXPECT_GE(passes.agreeing_with(right), ShortPasses::kMost);
     for (const auto rule : {&reference::Precision::fp8_inputs, &reference::Precision::fp8_cache}) {
@@ -69,14 +66,29 @@ TEST(DrafterPasses, FollowEachRuleOfQuantisationExactly) {
   }
 }
 
+// Every GEMM's input has a whole run and a part of one.
+TEST(DrafterPasses, FollowEachRuleOfQuantisationExactly) {
+  expect_each_rule_followed(
+      TinyModel(R"("num_hidden_layers": 1, "hidden_size": 136, "q_lora_rank": 144, "fc_norm": true,
+      "num_attention_heads": 2, "kv_lora_rank": 152, "qk_nope_head_dim": 168, "v_head_dim": 72, "markov_rank": 176)"));
+}
+
+// The queries, keys and values share a GEMM, and none of them fills its last tile.
+TEST(DrafterPasses, FollowEachRuleOfQuantisationExactlyWithGqa) {
+  expect_each_rule_followed(TinyModel(Trainer::kSpecForge, R"("num_hidden_layers": 1, "hidden_size": 136,
+      "markov_rank": 176, "attention_bias": true, "draft_vocab_size": 150)"));
+}
+
 TEST(DrafterPasses, OnThreeRanksQuantiseOnlyTheirOwnHeads) {
   // Two ranks are left with no columns of the MLP or the taps, so only o_proj has partial sums.
   constexpr const char* kSizes = R"("num_hidden_layers": 1, "intermediate_size": 120, "target_hidden_size": 40)";
-  for (const Formats formats : {kFp8Weights, kMxfp4Weights}) {
-    SCOPED_TRACE(formats.name());
-    const ShortPasses passes(kSizes, formats, 3);
-    EXPECT_GE(passes.agreeing_with(formats.precision(3, true)), ShortPasses::kMost);
-    EXPECT_EQ(passes.agreeing_with(formats.precision(1, true)), 0);
+  for (const TinyModel& model : {TinyModel(kSizes), TinyModel(Trainer::kSpecForge, kSizes)}) {
+    for (const Formats formats : {kFp8Weights, kMxfp4Weights}) {
+      SCOPED_TRACE(formats.name());
+      const ShortPasses passes(model, formats, 3);
+      EXPECT_GE(passes.agreeing_with(formats.precision(3, true)), ShortPasses::kMost);
+      EXPECT_EQ(passes.agreeing_with(formats.precision(1, true)), 0);
+    }
   }
 }
 
