@@ -1,6 +1,7 @@
 #include "model/checkpoint/quantization_config.h"
 
 #include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <initializer_list>
@@ -34,16 +35,51 @@ void check_block_fp8(const JsonValue& json) {
   choice(json["scale_fmt"], {"float", "ue8m0"});
 }
 
-void check_mxfp4(const JsonValue& json) {
-  constexpr const char* kFormat = "mxfp4-pack-quantized";
-  choice(json["format"], {kFormat});
-  refuse_unless_empty(json["transform_config"]);
-  const JsonValue groups = json["config_groups"];
-  if (!groups.present()) return;
-  for (const std::string& group : groups.keys()) {
-    choice(groups[group]["format"], {kFormat});
-    choice(groups[group]["weights"]["type"], {"float"});
+CompressedScheme read_scheme(const JsonValue& weights) {
+  constexpr int kMaxBlock = 1 << 24;
+  CompressedScheme scheme{.packed_integers = choice(weights["type"], {"int", "float"}) == "int",
+                          .bits = static_cast<int>(weights["num_bits"].integer(1, 32)),
+                          .symmetric = weights["symmetric"].boolean_or(true)};
+  if (scheme.bits != 8 && !(scheme.packed_integers && scheme.bits == 4)) {
+    weights["num_bits"].reject("dspark reads integers of 4 or 8 bits, and floats of 8");
   }
+  if (!scheme.packed_integers && !scheme.symmetric) weights["symmetric"].reject("FP8 has no zero points");
+  if (const JsonValue order = weights["actorder"]; order.raw() != false) choice(order, {"weight", "static"});
+
+  const std::string strategy = choice(weights["strategy"], {"tensor", "channel", "group", "block"});
+  if (strategy == "channel" || strategy == "group") scheme.block_rows = 1;
+  if (strategy == "group") scheme.block_columns = static_cast<int>(weights["group_size"].integer(1, kMaxBlock));
+  if (strategy == "block") {
+    const std::vector<int64_t> block = weights["block_structure"].integers(1, kMaxBlock);
+    if (block.size() != 2) weights["block_structure"].reject("must be [outputs, inputs]");
+    scheme.block_rows = static_cast<int>(block[0]);
+    scheme.block_columns = static_cast<int>(block[1]);
+  }
+  if (!scheme.symmetric && scheme.block_rows != 1) {
+    weights["strategy"].reject(R"(dspark reads zero points only for "channel" and "group")");
+  }
+  return scheme;
+}
+
+QuantizationConfig read_compressed_tensors(const JsonValue& json) {
+  constexpr const char* kMxfp4 = "mxfp4-pack-quantized";
+  refuse_unless_empty(json["transform_config"]);
+  const std::string format =
+      choice(json["format"], {kMxfp4, "pack-quantized", "float-quantized", "naive-quantized", "mixed-precision"});
+  QuantizationConfig config{.method = format == kMxfp4 ? QuantMethod::kMxfp4 : QuantMethod::kCompressed};
+  const JsonValue groups = json["config_groups"];
+  if (format == kMxfp4 && !groups.present()) return config;
+  for (const std::string& name : groups.keys()) {
+    const JsonValue group = groups[name];
+    if (format == kMxfp4) {
+      choice(group["format"], {kMxfp4});
+      choice(group["weights"]["type"], {"float"});
+    } else if (group["weights"].present()) {
+      choice(group["format"], {"pack-quantized", "float-quantized", "naive-quantized"});
+      config.schemes.push_back(read_scheme(group["weights"]));
+    }
+  }
+  return config;
 }
 
 int read_int4_group_size(const JsonValue& json) {
@@ -81,8 +117,8 @@ QuantizationConfig read_quantization_config(const JsonValue& config) {
       check_block_fp8(json);
       return {method};
     case QuantMethod::kMxfp4:
-      check_mxfp4(json);
-      return {method};
+    case QuantMethod::kCompressed:
+      return read_compressed_tensors(json);
     case QuantMethod::kAwq:
       return read_awq(json);
     case QuantMethod::kGptq:
@@ -90,7 +126,7 @@ QuantizationConfig read_quantization_config(const JsonValue& config) {
     case QuantMethod::kNone:
       break;
   }
-  json["quant_method"].reject(R"(dspark reads only "fp8", "awq", "gptq", and MXFP4 from "compressed-tensors")");
+  json["quant_method"].reject(R"(dspark reads only "fp8", "awq", "gptq" and "compressed-tensors")");
 }
 
 }  // namespace dspark

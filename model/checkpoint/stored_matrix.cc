@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/minifloats.h"
 #include "kernels/weight.h"
+#include "model/checkpoint/compressed_matrix.h"
 #include "model/checkpoint/int4_matrix.h"
 
 namespace dspark {
@@ -176,10 +177,12 @@ std::unique_ptr<StoredMatrix> open_matrix(Checkpoint& checkpoint, const std::str
     if (checkpoint.contains(*module + "qweight")) {
       return std::make_unique<Int4Matrix>(checkpoint, *module, shape[0], shape[1]);
     }
-    if (checkpoint.contains(name + "_packed")) {
-      return std::make_unique<Mxfp4Matrix>(checkpoint, name, shape[0], shape[1]);
-    }
-    if (checkpoint.tensor(name).dtype == "F8_E4M3") {
+    const bool is_packed = checkpoint.contains(name + "_packed");
+    if (is_packed || checkpoint.tensor(name).dtype == "F8_E4M3") {
+      if (checkpoint.quantization().method == QuantMethod::kCompressed) {
+        return std::make_unique<CompressedMatrix>(checkpoint, *module, shape[0], shape[1]);
+      }
+      if (is_packed) return std::make_unique<Mxfp4Matrix>(checkpoint, name, shape[0], shape[1]);
       return std::make_unique<BlockFp8Matrix>(checkpoint, name, shape[0], shape[1]);
     }
     if (checkpoint.contains(name + "_scale_inv")) {

@@ -52,5 +52,19 @@ TEST(QuantizationConfig, RefusesWhatIsNotImplementedByKey) {
   expect_refused(kGptq, "dynamic", R"({"+:.*mlp.*": {"bits": 8}})");
 }
 
+TEST(QuantizationConfig, RefusesCompressedWeightsThatWouldBeMisread) {
+  constexpr const char* kW4a16 = R"({"quant_method": "compressed-tensors", "format": "pack-quantized", "config_groups":
+      {"a": {"weights": {"type": "int", "num_bits": 4, "strategy": "group", "group_size": 128, "actorder": "weight"}}}})";
+  EXPECT_EQ(read(kW4a16).schemes.at(0).block_columns, 128);
+  for (const auto& [key, value] : {std::pair{"num_bits", "3"},
+                                   {"actorder", R"("group")"},
+                                   {"actorder", "true"},
+                                   {"strategy", R"("tensor_group")"},
+                                   {"group_size", "0"}}) {
+    const std::string change = fmt::format(R"("config_groups": {{"a": {{"weights": {{"{}": {}}}}}}})", key, value);
+    EXPECT_THAT([&] { read(kW4a16, change.c_str()); }, refuses_with("config.json", key)) << change;
+  }
+}
+
 }  // namespace
 }  // namespace dspark::test
