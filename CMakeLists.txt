@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(dspark VERSION 0.1.0 LANGUAGES CXX)
 
+option(DSPARK_ALL_GPUS "Build machine code for sm_80 to sm_120, as a package needs, and not just for this host" OFF)
 option(DSPARK_BUILD_TESTS "Build the test suites" ${PROJECT_IS_TOP_LEVEL})
 option(DSPARK_FUZZ "Build the libFuzzer programs, as the preset fuzz does" OFF)
 option(DSPARK_WERROR "Treat compiler warnings as errors" OFF)

@@ -27,7 +27,8 @@ auto describe(cudaDataType type, int rows, int cols, int64_t stride, int32_t gro
   return layout;
 }
 
-constexpr bool kHasBlockScales = CUBLAS_VERSION >= 120900;
+/// The library that is loaded, such as PyTorch's, may be older than the headers.
+bool has_block_scales() { return CUBLAS_VERSION >= 120900 && cublasLtGetVersion() >= 120900; }
 
 template <class Gemm>
 void set_scales([[maybe_unused]] const Gemm& gemm, [[maybe_unused]] const void* of_weight,
@@ -102,7 +103,7 @@ bool Blas::can_run(const Linear& op) {
   if (!w.is_quantised()) return true;
   const bool dense_scales = op.in.rows % 4 == 0 && (!op.reads_quants() || op.in.fp8.scales.stride == op.in.rows);
   const bool whole_input = w.groups == 1 && op.in_group_stride() == 0;
-  return kHasBlockScales && w.format == WeightFormat::kFp8 && w.tiled && whole_input && dense_scales &&
+  return has_block_scales() && w.format == WeightFormat::kFp8 && w.tiled && whole_input && dense_scales &&
          plan_for(op).algorithm;
 }
 

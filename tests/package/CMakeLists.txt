@@ -5,3 +5,6 @@ target_compile_definitions(dspark_package_tests PRIVATE
   DSPARK_CXX="${CMAKE_CXX_COMPILER}" DSPARK_CXX_FLAGS="${CMAKE_CXX_FLAGS}")
 add_dependencies(dspark_package_tests dspark dspark_library)
 gtest_discover_tests(dspark_package_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+
+add_test(NAME Package.GetsMachineCodeForTheGpusThatNeedIt
+  COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/architectures_test.cmake)
