@@ -78,6 +78,7 @@ void CaptureSet::read_index(bool may_match_none) {
 
 Capture CaptureSet::open(size_t index) {
   Capture capture = layout_->open(index);
+  if (capture.group.size() > kMaxGroupBytes) refuse("{}: its group has over {} bytes", capture.source, kMaxGroupBytes);
   if (index_ && index_places_[index].line != 0) {
     index_->seek(index_places_[index]);
     const std::optional<JsonValue> line = index_->next();

@@ -121,6 +121,7 @@ Capture VllmLayout::open(size_t index) const {
   const StoredTensor& states = file->tensor("hidden_states");
   capture.taps = locate_taps(states, config_);
   check_recorded_layers(*file, capture, config_);
+  if (file->metadata().contains("group")) capture.group = file->metadata().at("group");
 
   const int64_t rows = states.shape.front();
   const auto mask = [&](const std::string& tensor) {

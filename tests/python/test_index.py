@@ -92,9 +92,7 @@ def test_a_dataset_without_masks_or_with_a_file_missing_is_refused(tmp_path):
 
 def test_a_capture_belongs_to_the_longest_prompt_that_it_starts_with(tmp_path):
     first_turn, second_turn = [1, 2], [1, 2, 3, 4, 5]
-    prompts = write_prompts(
-        tmp_path, {"id": 0, "token_ids": first_turn, "group": "né"}, {"token_ids": second_turn}, {"token_ids": [9, 2]}
-    )
+    prompts = write_prompts(tmp_path, {"id": 0, "token_ids": first_turn, "group": "né"}, {"token_ids": second_turn})
     write_capture(tmp_path, "cmpl-b.0", [*first_turn, 3, 4])
     write_capture(tmp_path, "cmpl-a.0", [*second_turn, 6])
     save_file({"lm_head.weight": np.zeros(1)}, tmp_path / "captures/weights.safetensors")
@@ -104,6 +102,26 @@ def test_a_capture_belongs_to_the_longest_prompt_that_it_starts_with(tmp_path):
         {"id": "cmpl-a.0", "prompt_tokens": 5},
         {"id": "cmpl-b.0", "prompt_tokens": 2, "group": "né"},
     ]
+
+
+def test_a_second_runs_captures_are_refused_but_listed_samples_are_not(tmp_path):
+    write_capture(tmp_path, "0-first", [1, 2, 3])
+    write_capture(tmp_path, "0-second", [1, 2, 4])
+    prompt = {"token_ids": [1, 2]}
+    done = index(tmp_path, "--prompts", write_prompts(tmp_path, prompt), "--skip-bad")
+    assert done.returncode == 2
+    assert "2 captures, such as 0-first.safetensors and 0-second.safetensors" in done.stderr
+    assert not (tmp_path / "index.jsonl").exists()
+    assert index(tmp_path, "--prompts", write_prompts(tmp_path, prompt, prompt)).returncode == 0
+
+
+def test_a_prompt_without_a_capture_is_refused_or_counted(tmp_path):
+    write_capture(tmp_path, "a", [1, 2, 3])
+    prompts = write_prompts(tmp_path, {"token_ids": [1, 2]}, {"token_ids": [9, 2]})
+    for flags, status in [([], 2), (["--skip-bad"], 0)]:
+        done = index(tmp_path, "--prompts", prompts, *flags)
+        assert done.returncode == status
+        assert "1 of 2 captures are missing, such as that of prompt 2" in done.stderr
 
 
 def test_padding_is_no_part_of_a_prompt_or_a_row(tmp_path, program, case):
@@ -176,10 +194,11 @@ def test_prompts_that_give_no_index_are_refused(tmp_path, prompts, cause):
 
 def test_prompts_may_be_joined_files_with_quoted_numbers(tmp_path):
     write_capture(tmp_path, "a", [1, 2, 3])
+    write_capture(tmp_path, "b", [7, 2, 3])
     prompts = tmp_path / "prompts.jsonl"
     prompts.write_bytes(b"".join(f'{{"token_ids": ["{first}", 2.0]}}\r\n'.encode("utf-8-sig") for first in (7, 1)))
     assert index(tmp_path, "--prompts", prompts).returncode == 0
-    assert lines_of(tmp_path / "index.jsonl") == [{"id": "a", "prompt_tokens": 2}]
+    assert lines_of(tmp_path / "index.jsonl") == [{"id": name, "prompt_tokens": 2} for name in "ab"]
 
 
 def test_the_package_installs_the_command():

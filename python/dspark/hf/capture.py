@@ -12,17 +12,20 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, P
 
 from dspark import InputError
 from dspark.hf.taps import check_fit, taps_of
-from dspark.index import json_lines
+from dspark.index import group_of, json_lines
 
 Prompt = dict[str, Any]
 
 
 def read_needs(drafter: Path) -> tuple[list[int], int, int]:
-    """A drafter's tap layers, tap width and vocabulary. As in the runtime, keys may be under `dflash_config`."""
+    """A drafter's tap layers, tap width and vocabulary, from the sections of its config that the runtime reads."""
     given = json.loads((drafter / "config.json").read_text(encoding="utf-8-sig"))
-    config = (given.get("dflash_config") or {}) | {key: value for key, value in given.items() if value is not None}
+    sections = [given, given.get("transformer_layer_config") or {}, given.get("dflash_config") or {}]
+    config = {key: value for section in sections for key, value in section.items() if value is not None}
     if config.get("aux_hidden_stream") not in (None, "prefix"):
         raise InputError(f"{drafter} needs {config['aux_hidden_stream']} taps, but transformers gives prefix ones")
+    if "aux_hidden_state_layer_ids" in config:
+        config.setdefault("target_layer_ids", [int(layer) - 1 for layer in config["aux_hidden_state_layer_ids"]])
     try:
         width = config.get("target_hidden_size") or config["hidden_size"]
         return [int(layer) for layer in config["target_layer_ids"]], int(width), int(config["vocab_size"])
@@ -47,7 +50,7 @@ def read_prompts(path: Path) -> dict[str, Prompt]:
         name = str(prompt["id"])
         if not name or name.startswith(".") or "/" in name or name in prompts:
             raise ValueError(f"the id {name!r} is repeated, or cannot name a file")
-        return name, prompt
+        return name, prompt | {"group": group_of(prompt)}
 
     try:
         for name, prompt in json_lines(path, named):
@@ -69,7 +72,14 @@ def encode(tokenizer: PreTrainedTokenizerBase, prompt: Prompt) -> list[int]:
     return list(tokenizer.apply_chat_template(prompt["messages"], add_generation_prompt=True)["input_ids"])
 
 
-def capture(model: PreTrainedModel, prompt: list[int], new_tokens: int, layers: list[int], path: Path) -> None:
+def capture(
+    model: PreTrainedModel,
+    prompt: list[int],
+    new_tokens: int,
+    layers: list[int],
+    path: Path,
+    group: str | int | None = None,
+) -> None:
     """Only a whole capture gets its name."""
     given = torch.tensor([prompt], device=model.device)
     with torch.no_grad():
@@ -83,7 +93,8 @@ def capture(model: PreTrainedModel, prompt: list[int], new_tokens: int, layers: 
         "loss_mask": torch.arange(tokens.shape[1]) >= len(prompt),
     }
     partial = path.with_name(f".{path.name}")
-    save_file(tensors, partial, metadata={"target_layer_ids": json.dumps(layers)})
+    labels = {} if group is None else {"group": str(group)}
+    save_file(tensors, partial, metadata={"target_layer_ids": json.dumps(layers), **labels})
     partial.replace(path)
 
 
@@ -107,7 +118,7 @@ def run(arguments: argparse.Namespace) -> None:
         if not 0 < len(tokens) <= room:
             raise InputError(f"prompt {name} has {len(tokens)} tokens, but must have from 1 to {room}")
     for name, tokens in encoded.items():
-        capture(model, tokens, arguments.max_new_tokens, layers, paths[name])
+        capture(model, tokens, arguments.max_new_tokens, layers, paths[name], prompts[name]["group"])
         print(paths[name], flush=True)
 
 
@@ -119,7 +130,9 @@ def main() -> None:
         allow_abbrev=False,
     )
     parser.add_argument("model", help="a folder, or a name on the Hugging Face Hub")
-    parser.add_argument("prompts", type=Path, help='JSON Lines of {"id": ..., "text": ...}, or of "messages"')
+    parser.add_argument(
+        "prompts", type=Path, help='JSON Lines of {"id": ..., "text": ..., "group": ...}, or "messages"'
+    )
     parser.add_argument("--drafter", type=Path, required=True, metavar="DIR", help="its config.json names the layers")
     parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="gets one capture per prompt")
     parser.add_argument("--max-new-tokens", type=int, default=256, metavar="N", help="default: %(default)s")
