@@ -1,6 +1,7 @@
 dspark_layer(collectives
   communicator.cc
   host_group.cc
+  launcher.cc
   mpi_communicator.cc
   rank.cc
   topology.cc

@@ -33,6 +33,9 @@ struct GpuGroup {
   std::unique_ptr<Group> group;
 };
 
+/// NCCL takes some settings only from the environment. A program that owns its process lets `connect_gpus` set them.
+void allow_setting_nccl_variables();
+
 /// Called by every rank, each with its CUDA device. `world` must outlive the group.
 GpuGroup connect_gpus(Transport wanted, Device& device, Communicator& world, const Topology& topology,
                       ReductionLimits limits, Seconds timeout);

@@ -1,15 +1,12 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <cstdlib>
-
 namespace dspark {
 
 /// Whether mpirun or srun started this process as a rank. Anywhere else, starting MPI would start a daemon.
-inline bool under_mpi_launcher() {
-  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"},
-                             [](const char* variable) { return std::getenv(variable) != nullptr; });
-}
+bool under_mpi_launcher();
+
+/// Refuses a world of fewer ranks than the launcher started. Processes that cannot find each other would
+/// each run the whole job, on one GPU, and write over each other's results.
+void check_world_size(int ranks);
 
 }  // namespace dspark

@@ -5,6 +5,8 @@
 
 namespace dspark {
 
+void allow_setting_nccl_variables() {}
+
 GpuGroup connect_gpus(Transport /*wanted*/, Device& /*device*/, Communicator& /*world*/, const Topology& /*topology*/,
                       ReductionLimits /*limits*/, Seconds /*timeout*/) {
   refuse("{}", survey_gpus().why_none);

@@ -1,14 +1,15 @@
 #include "collectives/rank.h"
 
+#include <fmt/ranges.h>
 #include <omp.h>
 #include <sched.h>
-#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
 
 #include "base/host.h"
+#include "base/log.h"
 #include "base/version.h"
 #include "collectives/gpu_groups.h"
 #include "collectives/host_group.h"
@@ -32,11 +33,22 @@ DeviceKind choose_device(DeviceKind wanted, const GpuSurvey& survey, Communicato
     if (obstacles[rank].empty()) continue;
     const std::string reason = fmt::format("rank {} has no GPU: {}", rank, obstacles[rank]);
     if (wanted == DeviceKind::kCuda) throw AgreedInputError("runtime.device is cuda, but " + reason);
-    spdlog::info("device: cpu, because {}", reason);
+    logger()->info("device: cpu, because {}", reason);
     return DeviceKind::kCpu;
   }
-  if (wanted == DeviceKind::kAuto) spdlog::info("device: cuda, because every rank has a GPU");
+  if (wanted == DeviceKind::kAuto) logger()->info("device: cuda, because every rank has a GPU");
   return DeviceKind::kCuda;
+}
+
+Gpu choose_gpu(std::optional<int> wanted, const GpuSurvey& survey, int local_rank) {
+  // A rank that is shown only its own GPU wraps around to it.
+  if (!wanted) return survey.gpus[local_rank % survey.gpus.size()];
+  const auto found = std::ranges::find(survey.gpus, *wanted, &Gpu::index);
+  if (found != survey.gpus.end()) return *found;
+  if (survey.gpus.empty()) refuse("runtime.gpu is {}, but {}", *wanted, survey.why_none);
+  std::vector<int> usable(survey.gpus.size());
+  std::ranges::transform(survey.gpus, usable.begin(), &Gpu::index);
+  refuse("runtime.gpu is {}, but the GPUs that this process can use are: {}", *wanted, fmt::join(usable, ", "));
 }
 
 }  // namespace
@@ -50,7 +62,7 @@ Rank::Rank(const RankOptions& options, Communicator& world) : world_(world) {
 }
 
 void Rank::warn(const std::string& warning) {
-  spdlog::warn("{}", warning);
+  logger()->warn("{}", warning);
   platform_.warnings.push_back(warning);
 }
 
@@ -63,15 +75,20 @@ void Rank::open_device(const RankOptions& options) {
   claim_threads(topology().host_mates(world_.rank()));
 
   Gpu gpu;
+  world_.agree([&] {
+    const bool is_named = options.gpu && options.device != DeviceKind::kCpu;
+    if (platform_.device == DeviceKind::kCuda || is_named) {
+      gpu = choose_gpu(options.gpu, survey, topology().local_rank(world_.rank()));
+    }
+  });
   if (platform_.device == DeviceKind::kCuda) {
-    // A rank that is shown only its own GPU wraps around to it.
-    gpu = survey.gpus[topology().local_rank(world_.rank()) % survey.gpus.size()];
+    gpu_ = gpu.index;
     device_ = make_cuda_device(gpu, options.timeout, options.kernels, options.batch_invariant);
   } else {
     device_ = make_cpu_device(threads_, options.batch_invariant);
   }
-  const auto names = world_.gather_text(gpu.name.empty() ? processor_name() : gpu.name, Patience::kWhileAlive);
-  const auto uuids = world_.gather_text(gpu.uuid);
+  const auto names = world_.gather_text(gpu_ ? gpu.name : processor_name(), Patience::kWhileAlive);
+  const auto uuids = world_.gather_text(gpu_ ? gpu.uuid : "");
   for (int rank = 0; rank < world_.size(); ++rank) {
     platform_.ranks[rank].device = names[rank];
     platform_.ranks[rank].gpu_uuid = uuids[rank];

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "collectives/communicator.h"
@@ -17,6 +18,8 @@ struct RankOptions {
   Seconds timeout{30};
   ReductionLimits limits;
   bool batch_invariant = false;
+  /// A CUDA device index. Default: by the rank's place on its host.
+  std::optional<int> gpu;
 };
 
 /// One rank's device and its link to the others, which all ranks choose together from where they find themselves.
@@ -30,6 +33,8 @@ class Rank {
   Group& group() const { return *group_; }
   const Platform& platform() const { return platform_; }
   Topology topology() const { return Topology(platform_.ranks); }
+  /// The CUDA device index, unless it computes on the CPU.
+  std::optional<int> gpu() const { return gpu_; }
   /// This rank's share of its host's cores.
   int threads() const { return threads_; }
 
@@ -44,6 +49,7 @@ class Rank {
   Communicator& world_;
   Platform platform_;
   int threads_ = 1;
+  std::optional<int> gpu_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<Group> group_;
 };

@@ -17,28 +17,30 @@ std::string layout_obstacle(Transport transport, const Topology& topology) {
   return {};
 }
 
-TransportChoice choose_for_gpus(Transport wanted, const Topology& topology,
-                                const std::function<std::string()>& map_peers) {
+TransportChoice choose_for_gpus(Transport wanted, const Topology& topology, const PeerLinks& links) {
+  const bool demanded = wanted == Transport::kPeer || wanted == Transport::kTwoLevel;
+  if (links.disabled && !demanded) return {.transport = Transport::kNccl};
   const Transport fastest = topology.one_host() ? Transport::kPeer : Transport::kTwoLevel;
-  const Transport tried = wanted == Transport::kPeer || wanted == Transport::kTwoLevel ? wanted : fastest;
-  std::string obstacle = layout_obstacle(tried, topology);
+  const size_t per_host = topology.host_mates(0).size();
+
   TransportChoice choice{.transport = Transport::kNccl};
+  std::string obstacle = layout_obstacle(demanded ? wanted : fastest, topology);
   if (obstacle.empty()) {
-    const std::string failure = map_peers();
-    choice.peers_reachable = failure.empty();
-    if (!choice.peers_reachable) {
-      obstacle = failure +
-                 "; let every rank see all of its host's GPUs (in Slurm, ask for --gpus-per-node, not "
-                 "--gpus-per-task), and share one IPC namespace between containers";
-    }
+    obstacle = links.try_out();
+    choice.peers_reachable = obstacle.empty();
+  }
+  // Over PCIe, writes from every GPU to every other crowd the host's bridges, and can stall there.
+  if (obstacle.empty() && !demanded && per_host > 2 && !links.nvlink) {
+    obstacle = fmt::format(
+        "a host has more than two ranks, and NVLink is not seen between all of their GPUs; to use peer memory anyway, "
+        "set runtime.collectives to {}",
+        name_of(fastest));
   }
 
-  if (wanted == tried && !obstacle.empty()) refuse("runtime.collectives is {}, but {}", name_of(wanted), obstacle);
-  if (wanted != Transport::kNccl && obstacle.empty()) return {.transport = tried};
-  const bool alone_on_each_host = topology.even_hosts() && topology.host_mates(0).size() == 1;
-  if (!choice.peers_reachable) {
-    choice.warning = "reductions take NCCL with its peer access off, which is slower, because " + obstacle;
-  } else if (wanted == Transport::kAuto && !alone_on_each_host) {
+  if (demanded && !obstacle.empty()) refuse("runtime.collectives is {}, but {}", name_of(wanted), obstacle);
+  if (wanted != Transport::kNccl && obstacle.empty()) return {.transport = fastest};
+  const bool alone_on_each_host = topology.even_hosts() && per_host == 1;
+  if (!choice.peers_reachable || (wanted == Transport::kAuto && !alone_on_each_host)) {
     choice.warning = "reductions take NCCL, which is slower than peer memory, because " + obstacle;
   }
   return choice;
@@ -47,7 +49,7 @@ TransportChoice choose_for_gpus(Transport wanted, const Topology& topology,
 }  // namespace
 
 TransportChoice choose_transport(Transport wanted, DeviceKind device, const Topology& topology,
-                                 const std::function<std::string()>& map_peers) {
+                                 const PeerLinks& links) {
   const bool on_cpu = device == DeviceKind::kCpu;
   if (wanted != Transport::kAuto && on_cpu != (wanted == Transport::kMpi)) {
     refuse("runtime.collectives is {}, but the device is {}, which takes {}", name_of(wanted), name_of(device),
@@ -55,7 +57,7 @@ TransportChoice choose_transport(Transport wanted, DeviceKind device, const Topo
   }
   if (topology.size() == 1) return {.transport = Transport::kNone};
   if (on_cpu) return {.transport = Transport::kMpi};
-  return choose_for_gpus(wanted, topology, map_peers);
+  return choose_for_gpus(wanted, topology, links);
 }
 
 }  // namespace dspark

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "base/float_types.h"
 #include "kernels/device.h"
@@ -18,6 +19,12 @@ class CallersGpu {
   Buffer context_{nullptr, nullptr};
 };
 
+/// The calling thread's GPU, if it has chosen one that dspark can use.
+std::optional<int> current_gpu();
+
+/// The GPU in whose memory `data` lies, if any.
+std::optional<int> gpu_holding(const void* data);
+
 /// Refuses memory that is not that GPU's.
 void check_gpu_holds(const Device& gpu, const void* data, const char* what);
 
@@ -30,6 +37,7 @@ void narrow(Device& gpu, Matrix<Bf16> to, const void* from, FloatType type, int6
 /// Copies taps to the host, with no gaps between their rows, and waits.
 void download_taps(const Taps& taps, std::byte* to);
 
-void wait_for_stream(void* stream);
+/// Waits for a stream of the GPU that holds `data`: each GPU has default streams of its own.
+void wait_for_stream(void* stream, const void* data);
 
 }  // namespace dspark

@@ -20,13 +20,15 @@ std::unique_ptr<Device> make_cuda_device(const Gpu& /*gpu*/, Seconds /*timeout*/
 }
 
 CallersGpu::CallersGpu(DeviceKind /*used*/) {}
+std::optional<int> current_gpu() { return std::nullopt; }
+std::optional<int> gpu_holding(const void* /*data*/) { return std::nullopt; }
 void check_gpu_holds(const Device& /*gpu*/, const void* /*data*/, const char* /*what*/) { refuse_gpu(); }
 void enqueue_in_order_of(void* /*stream*/, Device& /*gpu*/, const Work& /*work*/) { refuse_gpu(); }
 void narrow(Device& /*gpu*/, Matrix<Bf16> /*to*/, const void* /*from*/, FloatType /*type*/, int64_t /*stride*/) {
   refuse_gpu();
 }
 void download_taps(const Taps& /*taps*/, std::byte* /*to*/) { refuse_gpu(); }
-void wait_for_stream(void* /*stream*/) { refuse_gpu(); }
+void wait_for_stream(void* /*stream*/, const void* /*data*/) { refuse_gpu(); }
 
 void Phase::enter(const char* /*name*/) {}
 void Phase::leave() {}

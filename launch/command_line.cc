@@ -110,8 +110,9 @@ CommandLine parse_command_line(int argc, const char* const* argv) {
   if (word == "--version") return {.text_to_print = fmt::format("dspark {}\n", version())};
   const std::optional<Command> command = from_name<Command>(word);
   if (!command) {
-    refuse("'{}' is not a command; did you mean {}? See 'dspark --help'", word,
-           nearest(word, {kNames<Command>.begin(), kNames<Command>.end()}));
+    const auto meant = near_miss(word, {kNames<Command>.begin(), kNames<Command>.end()});
+    refuse("'{}' is not a command; {} 'dspark --help'", word,
+           meant ? fmt::format("did you mean {}? See", *meant) : "see");
   }
 
   po::variables_map given;

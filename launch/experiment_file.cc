@@ -1,6 +1,7 @@
 #include "launch/experiment_file.h"
 
 #include <algorithm>
+#include <any>
 #include <string_view>
 
 #include "base/error.h"
@@ -29,22 +30,37 @@ std::vector<std::string_view> valid_names() {
 }
 
 /// The best guess is a longer name in the same section, then the same name in another, and only then another spelling.
-std::string_view likely_meaning(std::string_view key, const std::vector<std::string_view>& names) {
+std::optional<std::string_view> likely_meaning(std::string_view key, const std::vector<std::string_view>& names) {
   const std::string ending = fmt::format("_{}", leaf_of(key));
-  std::vector<std::string_view> longer = names;
-  std::erase_if(longer,
-                [&](std::string_view name) { return section_of(name) != section_of(key) || !name.ends_with(ending); });
-  if (!longer.empty()) return nearest(key, longer);
-  std::vector<std::string_view> misplaced = names;
-  std::erase_if(misplaced, [&](std::string_view name) { return leaf_of(name) != leaf_of(key); });
-  return nearest(key, misplaced.empty() ? names : misplaced);
+  for (const std::string_view name : names) {
+    if (section_of(name) == section_of(key) && name.ends_with(ending)) return name;
+  }
+  std::vector<std::string_view> alike = names;
+  std::erase_if(alike, [&](std::string_view name) { return name == section_of(key); });
+  const std::optional<std::string_view> respelt = near_miss(key, alike);
+  if (respelt && leaf_of(*respelt) == leaf_of(key)) return respelt;
+  const auto misplaced = std::ranges::find(names, leaf_of(key), leaf_of);
+  return misplaced != names.end() ? *misplaced : respelt;
 }
 
-void apply_setting(const Setting& setting, Experiment& experiment) {
+void restore_default(std::string_view wanted, Experiment& experiment) {
+  const Experiment defaults;
+  std::any value;
+  for_each_key(defaults, [&](std::string_view key, const auto& field, const auto&... /*limits*/) {
+    if (key == wanted) value = field;
+  });
+  for_each_key(experiment, [&]<class Field>(std::string_view key, Field& field, const auto&... /*limits*/) {
+    if (key == wanted) field = std::any_cast<Field>(value);
+  });
+}
+
+/// A null stands for the default. An empty `--set KEY=` is not one, for it may come from an unset shell variable.
+void apply_setting(const Setting& setting, bool is_null, Experiment& experiment) {
   const std::vector<std::string_view> names = valid_names();
   if (std::ranges::count(names, setting.key) == 0) {
-    refuse("{}: unknown key '{:.80}'; did you mean {}?", setting.origin, setting.key,
-           likely_meaning(setting.key, names));
+    const std::optional<std::string_view> meant = likely_meaning(setting.key, names);
+    refuse("{}: unknown key '{:.80}'; {}", setting.origin, setting.key,
+           meant ? fmt::format("did you mean {}?", *meant) : "docs/experiments.md lists the keys");
   }
   if (setting.key == section_of(setting.key) && !setting.values.empty()) {
     refuse(
@@ -52,20 +68,27 @@ void apply_setting(const Setting& setting, Experiment& experiment) {
         "and not tabs",
         setting.origin, setting.key, *(std::ranges::find(names, setting.key) - 1));
   }
+  if (is_null) {
+    experiment.given.erase(setting.key);
+    restore_default(setting.key, experiment);
+    return;
+  }
+  experiment.given.insert({setting.key, std::string(section_of(setting.key))});
   for_each_key(experiment, [&](std::string_view key, auto&& field, const auto&... limits) {
     if (key == setting.key) read(setting, field, limits...);
   });
 }
 
-Setting override_from(const std::string& argument) {
+void apply_override(const std::string& argument, Experiment& experiment) {
   const size_t equals = argument.find('=');
   if (equals == std::string::npos) refuse("--set {}: expected dotted.key=value", argument);
   Setting setting{.key = argument.substr(0, equals), .origin = "--set", .folder = std::filesystem::current_path()};
-  if (const std::string value = argument.substr(equals + 1); !value.empty() && value != "null") {
+  const std::string value = argument.substr(equals + 1);
+  if (!value.empty() && value != "null") {
     setting.form = Form::kScalar;
     setting.values = {value};
   }
-  return setting;
+  apply_setting(setting, value == "null", experiment);
 }
 
 }  // namespace
@@ -73,9 +96,11 @@ Setting override_from(const std::string& argument) {
 Experiment load_experiment(const CommandLine& line) {
   Experiment experiment;
   if (!line.experiment.empty()) {
-    read_yaml_settings(line.experiment, [&](const Setting& setting) { apply_setting(setting, experiment); });
+    read_yaml_settings(line.experiment, [&](const Setting& setting) {
+      apply_setting(setting, setting.form == Form::kNothing, experiment);
+    });
   }
-  for (const std::string& argument : line.overrides) apply_setting(override_from(argument), experiment);
+  for (const std::string& argument : line.overrides) apply_override(argument, experiment);
 
   const auto require = [&](const std::filesystem::path& path, std::string_view what) {
     if (path.empty()) refuse("{}: {} needs {}", line.experiment.string(), name_of(line.command), what);

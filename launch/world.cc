@@ -1,8 +1,9 @@
 #include "launch/world.h"
 
-#include <cstdlib>
+#include <cblas.h>
 
 #include "base/host.h"
+#include "collectives/gpu_groups.h"
 #include "collectives/launcher.h"
 #include "collectives/mpi_communicator.h"
 #include "commands/experiment/logging.h"
@@ -13,13 +14,11 @@ namespace {
 /// Starting and stopping MPI take a moment of their own, however short the timeout.
 constexpr Seconds kMpiGrace{5};
 
-/// Tasks that cannot find each other would each run the whole job, and write over each other's results.
-void refuse_unconnected_tasks() {
-  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
-  // The shell of `srun --pty` is the only task that runs.
-  if (tasks != nullptr && std::strtol(tasks, nullptr, 10) > 1 && std::getenv("SLURM_PTY_PORT") == nullptr) {
-    refuse("srun started {} tasks that cannot find each other; use 'srun --mpi=pmix', or mpirun", tasks);
-  }
+/// What holds for a whole process is the program's to set, and never the library's.
+void configure_process() {
+  allow_setting_nccl_variables();
+  // GEMMs are split over our threads. OpenBLAS's pthread build cannot tell, and would start its own under each.
+  if (openblas_get_parallel() == OPENBLAS_THREAD) openblas_set_num_threads(1);
 }
 
 void set_mpi_deadline(Watchdog& watchdog, Seconds timeout, std::string_view step) {
@@ -33,8 +32,9 @@ void set_mpi_deadline(Watchdog& watchdog, Seconds timeout, std::string_view step
 }  // namespace
 
 std::unique_ptr<Communicator> join_world(Watchdog& watchdog, Seconds timeout) {
+  configure_process();
   if (!under_mpi_launcher()) {
-    refuse_unconnected_tasks();
+    check_world_size(1);
     return std::make_unique<SoloCommunicator>();
   }
   set_mpi_deadline(watchdog, timeout, "start");
@@ -43,6 +43,7 @@ std::unique_ptr<Communicator> join_world(Watchdog& watchdog, Seconds timeout) {
   watchdog.clear_deadline();
 
   auto world = std::make_unique<MpiCommunicator>(MPI_COMM_WORLD, timeout + kMpiGrace);
+  check_world_size(world->size());
   log_as_rank(world->rank());
   watchdog.watch(connect_heartbeats(*world, timeout + kMpiGrace));
   world->set_timeout(timeout);

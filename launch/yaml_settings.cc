@@ -144,10 +144,26 @@ std::string read_text(const fs::path& file) {
   return text;
 }
 
+/// Text that is copied from a page has such spaces. YAML takes one for a letter, and stumbles only on a later line.
+void refuse_wide_spaces_around_keys(const std::string& text, const fs::path& file) {
+  constexpr std::string_view kBeforeColon = " \t._0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  std::istringstream lines(text.substr(text.starts_with("\uFEFF") ? 3 : 0));
+  int number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    line.erase(0, line.find_first_not_of(kBeforeColon));
+    if (line.starts_with(':')) line.erase(0, 1);
+    for (const char* space : {"\u00A0", "\u2007", "\u202F", "\u3000"}) {
+      if (!line.starts_with(space)) continue;
+      refuse("{}:{}: this line has a non-breaking or wide space; type an ordinary one", file.string(), number);
+    }
+  }
+}
+
 }  // namespace
 
 void read_yaml_settings(const fs::path& file, const std::function<void(const Setting&)>& take) {
   std::istringstream text(read_text(file));
+  refuse_wide_spaces_around_keys(text.str(), file);
   SettingsReader reader(file, take);
   try {
     YAML::Parser parser(text);

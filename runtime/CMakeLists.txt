@@ -6,6 +6,7 @@ dspark_layer(runtime
   drafter/inspection.cc
   drafter/load.cc
   drafter/local_drafter.cc
+  drafter/lockstep.cc
   drafter/packed_taps.cc
   drafter/request_checks.cc
   drafter/round_buffer.cc

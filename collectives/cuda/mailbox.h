@@ -23,9 +23,13 @@ class Mailbox {
   /// For ranks of one process on one GPU.
   void link(const Mailbox& other) { peers_.mailboxes[other.peers_.rank] = other.peers_.mailboxes[other.peers_.rank]; }
 
-  /// Called by every rank of `world`, which must outlive the mailbox: maps those of `mates`, the ranks of this host.
-  /// Returns, alike on all ranks, why one of them could not, or nothing.
-  std::string map(Communicator& world, const std::vector<int>& mates);
+  /// Called by every rank of `world`, which must outlive the mailbox: maps those of `mates`, the ranks of this host,
+  /// and tries them out. Returns, alike on all ranks, why one of them could not, or nothing.
+  std::string connect(Communicator& world, const std::vector<int>& mates);
+
+  /// Sums one row with the neighbours, which call it at the same time, and checks it. Returns what went wrong, or
+  /// nothing. Memory can map over a link that drops writes, as PCIe does under ACS or an IOMMU.
+  std::string try_exchange(Seconds patience);
 
   const Peers& peers() const { return peers_; }
 
@@ -33,11 +37,16 @@ class Mailbox {
   void check_attendance() const;
 
  private:
+  std::string map(const std::vector<int>& mates);
+
+  CudaDevice& device_;
   Arena arena_;
   Arena host_arena_;
   std::vector<std::string> names_;
   Seconds timeout_;
   Peers peers_;
+  /// Allocated beforehand, since allocating can wait for a neighbour's kernel that is waiting for this rank.
+  Matrix<Bf16> trial_row_;
   Communicator* world_ = nullptr;
   std::vector<Handle<void*, cudaIpcCloseMemHandle>> mappings_;
 };

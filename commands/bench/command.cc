@@ -9,6 +9,7 @@
 #include "commands/bench/report.h"
 #include "commands/results/output_folder.h"
 #include "kernels/devices.h"
+#include "runtime/drafter/request_checks.h"
 
 namespace dspark {
 namespace {
@@ -18,7 +19,7 @@ std::vector<RoundLoad> sweep_of(const Experiment& experiment, const DrafterConfi
   const int drafts = experiment.drafter.draft_tokens(config);
   std::vector<RoundLoad> loads;
   for (const int batch : experiment.bench.batch) {
-    for (const int context : experiment.bench.context) {
+    for (const int context : bench_contexts(experiment, config.max_positions)) {
       const RoundLoad load{batch, context, experiment.drafter.block_rows(config), ceil_div(drafts + 1, 2)};
       if (drafts == 0) refuse("drafter.tokens is 0, so there is no round to time");
       if (context < load.block_rows + load.new_rows || context > config.max_positions) {
@@ -36,6 +37,10 @@ int prefill_tokens(const Experiment& experiment, const DrafterConfig& config) {
   return std::min(experiment.bench.prefill_tokens, config.max_positions - 1);
 }
 
+RequestOptions request_options(const Experiment& experiment) {
+  return {.temperature = experiment.sampling.temperature, .seed = experiment.sampling.seed};
+}
+
 void prepare_stream_ranks(int streams, const Communicator& world) {
   if (world.size() > 1) refuse("bench.stream_ranks is {}, which needs a job of one rank", streams);
   allow_stream_ranks();
@@ -50,6 +55,7 @@ Experiment resolve(Experiment experiment, const DrafterConfig& config) {
   experiment.drafter.tokens = experiment.drafter.draft_tokens(config);
   // The taps are noise, so their kind needs no confirming.
   experiment.drafter.taps = experiment.drafter.taps.value_or(config.tap_kind.value_or(TapKind::kPrefix));
+  experiment.bench.context = bench_contexts(experiment, config.max_positions);
   experiment.bench.prefill_tokens = prefill_tokens(experiment, config);
   return experiment;
 }
@@ -72,7 +78,7 @@ BenchReport measure(const Experiment& experiment, LocalDrafter& drafter, bool pr
   Rank& rank = *drafter.internals().rank;
   BenchReport report{.platform = drafter.platform(), .one_rank_of = experiment.bench.one_rank_of};
   {
-    DrafterBench bench(drafter, experiment.bench.repeats);
+    DrafterBench bench(drafter, experiment.bench.repeats, request_options(experiment));
     for (const RoundLoad& load : sweep_of(experiment, config)) {
       spdlog::info("timing batch {}, context {}", load.batch, load.context);
       report.rounds.push_back({load, bench.time_rounds(load, profile)});
@@ -101,11 +107,19 @@ void add_plain_times(const Experiment& experiment, Communicator& world, BenchRep
   options.batch_invariant = options.certified_argmax = false;
   LocalDrafter drafter(options, world);
   if (experiment.drafter.batch_invariant) world.agree([&] { add_floors(drafter, report); });
-  DrafterBench bench(drafter, experiment.bench.repeats);
+  DrafterBench bench(drafter, experiment.bench.repeats, request_options(experiment));
   for (BenchReport::Round& round : report.rounds) round.plain_step_ms = bench.time_rounds(round.load, false).step_ms;
 }
 
 }  // namespace
+
+std::vector<int> bench_contexts(const Experiment& experiment, int max_positions) {
+  std::vector<int> contexts = experiment.bench.context;
+  if (experiment.given.contains("bench.context")) return contexts;
+  for (int& context : contexts) context = std::min(context, max_positions);
+  contexts.erase(std::ranges::unique(contexts).begin(), contexts.end());
+  return contexts;
+}
 
 void size_cache_for_sweep(DrafterOptions& options) {
   constexpr const char* kSweepKeys = "bench.batch, bench.context or bench.prefill_tokens";
@@ -126,6 +140,7 @@ void size_cache_for_sweep(DrafterOptions& options) {
 DrafterOptions bench_options(const Experiment& experiment, const DrafterConfig& config) {
   DrafterOptions options = experiment.drafter;
   options.one_rank_of = experiment.bench.one_rank_of;
+  options.probabilities = is_sampled(request_options(experiment));
   options.max_batch = 1;
   options.wanted_cache_tokens = cache_footprint(std::max(prefill_tokens(experiment, config), 1), options, config);
   for (const RoundLoad& load : sweep_of(experiment, config)) {
@@ -160,6 +175,9 @@ void run_bench(const Experiment& experiment, bool profile, Job& job) {
   add_plain_times(resolved, job.world, report);
   job.world.agree([&] {
     if (!output) return;
+    if (resolved.drafter.probabilities) {
+      fmt::print("Drafts are sampled at temperature {}, with their probabilities.\n", resolved.sampling.temperature);
+    }
     fmt::print("{}", to_text(report, resolved.drafter));
     output->write(kBenchFile, to_json(report, resolved));
   });

@@ -12,6 +12,9 @@ void run_bench(const Experiment& experiment, bool profile, Job& job);
 /// `runtime.cache_tokens` cannot hold.
 DrafterOptions bench_options(const Experiment& experiment, const DrafterConfig& config);
 
+/// `bench.context`. The default is cut to the model's positions, so that it suits any.
+std::vector<int> bench_contexts(const Experiment& experiment, int max_positions);
+
 /// Makes the cache as large as `wanted_cache_tokens`, unless the experiment asks for a larger one.
 void size_cache_for_sweep(DrafterOptions& options);
 

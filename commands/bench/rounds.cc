@@ -4,10 +4,11 @@
 
 namespace dspark {
 
-DrafterBench::DrafterBench(LocalDrafter& drafter, int repeats)
+DrafterBench::DrafterBench(LocalDrafter& drafter, int repeats, RequestOptions sampling)
     : drafter_(drafter),
       started_(drafter.internals()),
       repeats_(repeats),
+      sampling_(sampling),
       arena_(started_.rank->device()),
       taps_(arena_.matrix<Bf16>(started_.spec->options.prefill_rows,
                                 drafter.config().taps() * drafter.config().tap_width)) {
@@ -32,7 +33,7 @@ RoundTimes DrafterBench::time_rounds(const RoundLoad& load, bool profile) {
   std::vector<RequestId> requests;
   std::vector<int32_t> anchors;
   for (int r = 0; r < load.batch; ++r) {
-    requests.push_back(drafter_.open_request({.reserve_tokens = settled + load.new_rows}));
+    requests.push_back(drafter_.open_request({sampling_.temperature, sampling_.seed + r, settled + load.new_rows}));
     anchors.push_back(vocabulary.begin + r % std::max(vocabulary.size(), 1));
     extend(requests.back(), settled);
   }

@@ -34,7 +34,8 @@ struct RoundTimes {
 /// Feeds a drafter noise from its own device, through its public calls, and times it. Used by every rank alike.
 class DrafterBench {
  public:
-  DrafterBench(LocalDrafter& drafter, int repeats);
+  /// `sampling` has the temperature and the seed of the rounds' requests.
+  DrafterBench(LocalDrafter& drafter, int repeats, RequestOptions sampling);
 
   RoundTimes time_rounds(const RoundLoad& load, bool profile);
   /// The milliseconds to take in a prompt.
@@ -48,6 +49,7 @@ class DrafterBench {
   LocalDrafter& drafter_;
   const StartedRank& started_;
   int repeats_;
+  RequestOptions sampling_;
   Arena arena_;
   Matrix<Bf16> taps_;
 };

@@ -100,6 +100,7 @@ void run_target_bench(const Experiment& experiment, bool profile, Job& job) {
   std::optional<TargetShardSpec> spec;
   job.world.agree([&] {
     prepared.emplace(experiment);
+    prepared->experiment.bench.context = bench_contexts(experiment, prepared->target.max_positions);
     int& prefill_tokens = prepared->experiment.bench.prefill_tokens;
     prefill_tokens = std::min(prefill_tokens, prepared->target.max_positions);
     spec.emplace(setup_for(*prepared), prepared->target, Shard{job.world.rank(), job.world.size()});

@@ -5,10 +5,10 @@
 
 #include <optional>
 
-#include "collectives/rank.h"
 #include "commands/bench/reduction_trial.h"
 #include "commands/reports/text_table.h"
 #include "commands/results/output_folder.h"
+#include "runtime/engine/startup.h"
 
 namespace dspark {
 namespace {
@@ -45,8 +45,8 @@ void run_doctor(const Experiment& experiment, Job& job) {
     if (job.world.rank() == 0) output.emplace(job.output, std::vector<std::string>{kResultFile});
   });
 
-  const DrafterOptions& options = experiment.drafter;
-  Rank rank({options.device, options.collectives, options.kernels, options.timeout, {kRows.back(), kWidth}}, job.world);
+  const std::unique_ptr<Rank> opened = open_rank(experiment.drafter, {kRows.back(), kWidth}, job.world);
+  const Rank& rank = *opened;
   for (const int rows : kRows) {
     ReductionTrial({{job.world.rank(), rank.device(), rank.group()}}, job.world.size(), {rows, kWidth}, job.world)
         .check(true);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -101,8 +102,10 @@ struct Experiment {
   SweepOptions sweep;
   BenchOptions bench;
   ServeOptions serve;
+  /// The keys that were given a value, and their sections.
+  std::set<std::string> given;
 
-  /// `plan` is for a replay if there are captures, else for `generate` if there are prompts, else for a bench.
+  /// `plan` is for a replay if there are captures, else for `generate` if there are prompts.
   bool plans_generation() const { return replay.captures.empty() && !generate.prompts.empty(); }
   bool drafts_remotely() const { return !generate.remote_drafter.empty() && drafter.tokens != 0; }
 };

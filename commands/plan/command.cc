@@ -47,6 +47,12 @@ DrafterOptions replay_options(const Experiment& experiment, const DrafterConfig&
   return options;
 }
 
+DrafterOptions serve_options(const Experiment& experiment) {
+  DrafterOptions options = experiment.drafter;
+  options.expect_any_verifier();
+  return options;
+}
+
 RankPlan plan_rank(const ShardSpec& spec, int ranks, int64_t cache_tokens) {
   return {.shape = spec.shape,
           .memory = spec.memory(cache_tokens),
@@ -77,14 +83,16 @@ ResultJson to_json(const RankPlan& plan) {
   return json;
 }
 
-void plan_drafter(const Experiment& experiment, int ranks, ResultJson& json) {
+void plan_drafter(const Experiment& experiment, std::string_view command, int ranks, ResultJson& json) {
   const DrafterConfig config = read_drafter_config(experiment.drafter.path);
-  const bool replays = !experiment.replay.captures.empty();
-  const DrafterOptions options = replays ? replay_options(experiment, config) : bench_options(experiment, config);
+  const DrafterOptions options = command == "replay"  ? replay_options(experiment, config)
+                                 : command == "serve" ? serve_options(experiment)
+                                                      : bench_options(experiment, config);
   const int64_t cache_tokens = options.tokens_in_cache_pages();
 
   std::vector<RankPlan> plans;
   json["one_rank_of"] = options.one_rank_of;
+  json["max_batch"] = options.max_batch;
   json["cache_tokens"] = cache_tokens;
   for (int rank = 0; rank < ranks; ++rank) {
     const ShardSpec spec(options, config, {rank, ranks});
@@ -95,7 +103,8 @@ void plan_drafter(const Experiment& experiment, int ranks, ResultJson& json) {
     json["shards"].push_back(to_json(plans.back()));
   }
   if (options.one_rank_of > 1) fmt::print("One rank's share of {}.\n", options.one_rank_of);
-  fmt::print("For `{}`, with a cache of {} tokens:\n{}", replays ? "replay" : "bench", cache_tokens, to_text(plans));
+  fmt::print("For `{}`, with a batch of {} and a cache of {} tokens:\n{}", command, options.max_batch, cache_tokens,
+             to_text(plans));
   fmt::print(
       "A round also reads {} bytes per token of context, less what lies behind a window.\nEvery rank holds {}; all "
       "else is split.\n",
@@ -105,15 +114,35 @@ void plan_drafter(const Experiment& experiment, int ranks, ResultJson& json) {
           : "the Markov embedding, and the KV heads that its query heads read");
 }
 
+/// A bench chooses its own batch, so a file that sets one, and has no `bench` keys, is for a server.
+std::string_view planned_command(const Experiment& experiment) {
+  if (!experiment.replay.captures.empty()) return "replay";
+  if (experiment.plans_generation()) return "generate";
+  const std::set<std::string>& given = experiment.given;
+  const bool serves = given.contains("serve") || (given.contains("runtime.max_batch") && !given.contains("bench"));
+  return serves ? "serve" : "bench";
+}
+
+void print_what_is_left_out(const Experiment& experiment, std::string_view command) {
+  for (const char* section : {"generate", "serve", "bench"}) {
+    if (section != command && experiment.given.contains(section)) fmt::print("The `{}` keys are left out.\n", section);
+  }
+  if (command == "bench" && experiment.bench.model == BenchedModel::kTarget) {
+    fmt::print("The target is left out; set generate.prompts to plan it.\n");
+  }
+  if (experiment.sweep.wanted()) fmt::print("The sweep's lists are left out; --set a point's values to plan it.\n");
+}
+
 }  // namespace
 
 void run_plan(const Experiment& experiment, int ranks, Job& job) {
   job.world.agree([&] {
     if (job.world.rank() != 0) return;
     const OutputFolder output(job.output, {kResultFile});
-    ResultJson json{{"format_version", kResultFormatVersion}, {"ranks", ranks}};
-    (experiment.plans_generation() ? plan_generation : plan_drafter)(experiment, ranks, json);
-    if (experiment.sweep.wanted()) fmt::print("The sweep's lists are left out; --set a point's values to plan it.\n");
+    const std::string_view command = planned_command(experiment);
+    ResultJson json{{"format_version", kResultFormatVersion}, {"command", command}, {"ranks", ranks}};
+    command == "generate" ? plan_generation(experiment, ranks, json) : plan_drafter(experiment, command, ranks, json);
+    print_what_is_left_out(experiment, command);
     output.write(kResultFile, json);
   });
 }

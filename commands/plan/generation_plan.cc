@@ -27,6 +27,7 @@ void plan_generation(const Experiment& experiment, int ranks, ResultJson& json) 
       prepared.target_setup(read_prompts(experiment.generate, prepared.target, prepared.max_positions()));
   const DrafterOptions& options = setup.runtime;
   const int64_t cache_tokens = options.tokens_in_cache_pages();
+  json["max_batch"] = options.max_batch;
   json["cache_tokens"] = cache_tokens;
 
   TextTable table(

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -68,6 +69,9 @@ class Drafter {
   virtual ~Drafter() = default;
 
   virtual const DrafterInfo& info() const = 0;
+
+  /// The CUDA device index of a drafter that computes on a GPU of this process.
+  virtual std::optional<int> gpu() const { return std::nullopt; }
 
   /// Whether the cache has room for this reservation now. Refuses, with the sizes, one that can never fit.
   virtual bool can_reserve(int tokens) const = 0;

@@ -1,7 +1,5 @@
 #include "kernels/cpu/cpu_device.h"
 
-#include <cblas.h>
-
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -16,10 +14,7 @@
 namespace dspark {
 namespace cpu {
 
-CpuDevice::CpuDevice(int threads, bool batch_invariant) : threads_(threads), sgemm_(batch_invariant) {
-  // GEMMs are split over our threads. OpenBLAS's pthread build cannot tell, and would start its own under each.
-  if (openblas_get_parallel() == OPENBLAS_THREAD) openblas_set_num_threads(1);
-}
+CpuDevice::CpuDevice(int threads, bool batch_invariant) : threads_(threads), sgemm_(batch_invariant) {}
 
 // Each operation has all the threads already.
 void CpuDevice::run(const Overlap& op) {

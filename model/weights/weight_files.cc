@@ -33,7 +33,7 @@ WeightFiles::WeightFiles(const WeightTable& table, const std::filesystem::path& 
   std::set<std::string> used;
   for (const WeightSpec& entry : table) {
     for (const Slice& slice : entry.slices) {
-      if (entry.borrowed != nullptr && !holds_matrix(own_, slice.tensor.name)) continue;
+      if (entry.lent && !holds_matrix(own_, slice.tensor.name)) continue;
       std::unique_ptr<StoredMatrix>& matrix = found_[slice.tensor.name];
       if (!matrix) matrix = open(slice.tensor, slice.stored_shapes());
       for (const StoredTensor* tensor : matrix->tensors()) used.insert(tensor->name);

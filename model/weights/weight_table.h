@@ -104,7 +104,9 @@ struct WeightSpec {
   Composition composed;
   /// For a few parameters that bf16 is too coarse for. Each axis is one run, and rows are not padded.
   bool fp32 = false;
-  /// Rows that someone else holds on the device, and that are used in place of loading any.
+  /// Whether the caller supplies the rows, so that none are loaded.
+  bool lent = false;
+  /// The caller's rows on the device, if they are read where they lie.
   const Bf16* borrowed = nullptr;
 
   int rows() const;

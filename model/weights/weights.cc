@@ -89,7 +89,7 @@ void Weights::load(const WeightFiles& files, int threads) {
   Uploader uploader(device_, table_);
   for (size_t i = 0; i < table_.size(); ++i) {
     if (table_[i].fp32) upload_floats(i, read_floats(table_[i], files));
-    if (table_[i].fp32 || table_[i].copy_of != nullptr || table_[i].borrowed != nullptr) continue;
+    if (table_[i].fp32 || table_[i].copy_of != nullptr || table_[i].lent) continue;
     const WeightReader reader(table_[i], [&](const Slice& slice) -> auto& { return files[slice.tensor]; });
     uploader.fill(held_[i].weight, [&](const UploadChunk& chunk) {
       reader.read(chunk, threads);
@@ -105,7 +105,7 @@ void Weights::randomise(int threads) {
   Uploader uploader(device_, table_);
   for (size_t i = 0; i < table_.size(); ++i) {
     const WeightSpec& entry = table_[i];
-    if (entry.borrowed != nullptr) continue;
+    if (entry.lent) continue;
     const float deviation = 1 / std::sqrt(static_cast<float>(entry.cols()));
     if (entry.fp32) {
       upload_floats(i, std::vector<float>(static_cast<size_t>(entry.rows()) * entry.cols(), 0.5F));

@@ -50,13 +50,20 @@ class Drafter:
         embedding: _Array | None = None,
         lm_head: _Array | None = None,
         first_token: int = 0,
+        tensor_parallel: bool = False,
         **settings: str | float | None,
     ) -> None:
-        """Load a checkpoint. Under mpirun, every rank loads a shard and must make the same calls.
+        """Load a checkpoint into this process.
+
+        With `tensor_parallel`, each rank of mpirun or srun loads a shard, and all must make the same calls.
 
         `settings` are an experiment's `drafter` and `runtime` keys, and `taps`. `embedding` and `lm_head` are the
-        caller's bfloat16 rows from `first_token` on, which are read in place.
+        caller's rows from `first_token` on. They are read in place where that is possible, and otherwise copied.
         """
+
+    @property
+    def device(self) -> str:
+        """Where it takes arrays, as PyTorch writes it: "cuda:0", or "cpu", which a remote drafter also says."""
 
     @property
     def hidden(self) -> int: ...

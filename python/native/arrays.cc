@@ -35,7 +35,7 @@ Array::Array(nb::handle given, const char* what) : what_(what) {
   }
   const int device = nb::cast<int>(nb::int_(object.attr("__dlpack_device__")()[0]));
   if (device == nb::device::cuda::value || device == nb::device::cuda_managed::value) {
-    array_ = nb::cast<decltype(array_)>(object.attr("__dlpack__")(nb::arg("stream") = kDefaultStream));
+    array_ = nb::cast<decltype(array_)>(nb::module_::import_("dspark._dlpack").attr("export")(object, kDefaultStream));
   } else if (!nb::try_cast(object, array_) || on_gpu()) {
     object.attr("__dlpack__")();  // whose own error says more
     refuse("{} are neither on the host nor on an NVIDIA GPU", what);
@@ -87,14 +87,17 @@ std::vector<Embeddings> Array::blocks() const {
 
 BorrowedRows Array::borrowed(int first_token) const {
   check_axes(2, "[tokens, hidden]");
-  if (float_type(array_.dtype()) != FloatType::kBf16 || (size(0) > 1 && array_.stride(0) != size(1))) {
-    refuse("{} must be contiguous bfloat16, to be read in place", what_);
-  }
-  return {.data = array_.data(), .rows = size(0), .width = size(1), .first_token = first_token, .on_gpu = on_gpu()};
+  return {.data = array_.data(),
+          .rows = size(0),
+          .width = size(1),
+          .first_token = first_token,
+          .on_gpu = on_gpu(),
+          .type = *float_type(array_.dtype()),
+          .row_stride = size(0) > 1 ? array_.stride(0) : 0};
 }
 
 void Array::wait() const {
-  if (on_gpu()) wait_for_stream(reinterpret_cast<void*>(kDefaultStream));
+  if (on_gpu()) wait_for_stream(reinterpret_cast<void*>(kDefaultStream), array_.data());
 }
 
 }  // namespace dspark::python

@@ -19,7 +19,7 @@ class Array {
   Taps taps() const;
   /// From [requests, block_rows, hidden].
   std::vector<Embeddings> blocks() const;
-  /// From bf16 [tokens, hidden].
+  /// From [tokens, hidden].
   BorrowedRows borrowed(int first_token) const;
 
   /// Returns when the default stream is done with the array, so that any other stream may write it or free it.

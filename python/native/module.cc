@@ -7,9 +7,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
-#include <ucs/debug/debug.h>
 
-#include <csignal>
 #include <mutex>
 
 #include "base/error.h"
@@ -63,8 +61,19 @@ void start_mpi() {
   });
 }
 
+/// Returns how many there are.
+int join_launched_ranks() {
+  int ranks = 1;
+  if (under_mpi_launcher()) {
+    start_mpi();
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  }
+  check_world_size(ranks);
+  return ranks;
+}
+
 void construct(SharedDrafter* self, const Path& path, const std::optional<Path>& target, nb::handle embedding,
-               nb::handle lm_head, int first_token, const nb::kwargs& settings) {
+               nb::handle lm_head, int first_token, bool tensor_parallel, const nb::kwargs& settings) {
   LoadOptions options{.target = target.value_or("")};
   for (const auto& [name, value] : settings) {
     if (!value.is_none()) options.settings[nb::str(name).c_str()] = nb::str(value).c_str();
@@ -72,13 +81,13 @@ void construct(SharedDrafter* self, const Path& path, const std::optional<Path>&
   std::vector<Array> borrowed;
   if (!embedding.is_none()) options.embedding = borrowed.emplace_back(embedding, "embedding").borrowed(first_token);
   if (!lm_head.is_none()) options.lm_head = borrowed.emplace_back(lm_head, "lm_head").borrowed(first_token);
-  if (under_mpi_launcher()) start_mpi();
+  const bool sharded = tensor_parallel && join_launched_ranks() > 1;
 
   std::unique_ptr<Drafter> drafter;
   {
     const nb::gil_scoped_release release;
     for (const Array& array : borrowed) array.wait();
-    drafter = under_mpi_launcher() ? load(path, options, MPI_COMM_WORLD) : load(path, options);
+    drafter = sharded ? load(path, options, MPI_COMM_WORLD) : load(path, options);
   }
   new (self) SharedDrafter{std::move(borrowed), std::move(drafter)};
 }
@@ -125,6 +134,11 @@ std::optional<nb::ndarray<nb::numpy, float, nb::ndim<2>>> probabilities(Draft& d
   return {{draft.probabilities.data(), {rows, draft.probabilities.size() / rows}, nb::find(draft)}};
 }
 
+std::string device_of(const SharedDrafter& self) {
+  const std::optional<int> gpu = self.drafter->gpu();
+  return gpu ? fmt::format("cuda:{}", *gpu) : "cpu";
+}
+
 auto info(auto DrafterInfo::* member) {
   return [member](const SharedDrafter& self) { return self.drafter->info().*member; };
 }
@@ -132,8 +146,6 @@ auto info(auto DrafterInfo::* member) {
 void define(nb::module_& module) {
   using nb::literals::operator""_a;
   const auto none = [](nb::arg argument) { return argument = nb::none(); };
-  // UCX takes this signal when it is loaded, and Python would outlive its terminal.
-  ucs_debug_disable_signal(SIGHUP);
   module.attr("__version__") = version();
   const nb::exception<InputError> input_error(module, "InputError", PyExc_ValueError);
   const nb::exception<RunError> run_error(module, "RunError", PyExc_RuntimeError);
@@ -151,7 +163,8 @@ void define(nb::module_& module) {
 
   nb::class_<SharedDrafter>(module, "Drafter")
       .def("__init__", construct, "path"_a, nb::kw_only(), none("target"_a), none("embedding"_a), none("lm_head"_a),
-           "first_token"_a = 0, "settings"_a)
+           "first_token"_a = 0, "tensor_parallel"_a = false, "settings"_a)
+      .def_prop_ro("device", device_of)
       .def_prop_ro("hidden", info(&DrafterInfo::hidden))
       .def_prop_ro("vocabulary", info(&DrafterInfo::vocabulary))
       .def_prop_ro("tap_layers", info(&DrafterInfo::tap_layers))

@@ -1,15 +1,19 @@
 #pragma once
 
 #include "kernels/device.h"
+#include "model/weights/weights.h"
 #include "runtime/drafter/shard_spec.h"
 
+// The embedding and the LM head that a caller lends, in the three steps of a start.
 namespace dspark {
 
-/// Points the shard spec's embedding and LM head at the caller's, where its options lend them. Refuses rows that the
-/// kernels cannot read in place.
-void borrow_weights(ShardSpec& spec);
+/// Keeps them from being loaded. Refuses rows that are not those which the rank needs.
+void mark_lent_weights(ShardSpec& spec);
 
-/// Refuses lent rows that are not in the device's memory.
-void check_borrowed_memory(const DrafterOptions& options, const Device& device);
+/// Points the spec at those that the device's kernels can read in place. Refuses those that it cannot even copy.
+void borrow_where_possible(ShardSpec& spec, const Device& device);
+
+/// Copies the others, rounded to bf16.
+void copy_lent_rows(const ShardSpec& spec, const Weights& weights, Device& device, int threads);
 
 }  // namespace dspark

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/phase.h"
+#include "runtime/drafter/borrowing.h"
 #include "runtime/drafter/inspection.h"
 #include "runtime/engine/errors.h"
 #include "runtime/engine/round_plan.h"
@@ -22,6 +23,7 @@ Engine::Engine(const ShardSpec& spec, Rank& rank, const DrafterFiles* files, int
       activations_(spec.allocate_activations(arena_)),
       stage_(context_.taps, rank.device(), rank.threads()),
       round_buffer_(spec, cache_pages, rank.device()) {
+  copy_lent_rows(spec, weights_, rank.device(), rank.threads());
   files != nullptr ? load(*files) : weights_.randomise(rank.threads());
 }
 

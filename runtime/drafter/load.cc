@@ -1,15 +1,18 @@
 #include "dspark/load.h"
 
-#include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/spdlog.h>
+#include <dlfcn.h>
+#include <fmt/ranges.h>
+#include <ucs/debug/debug.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "collectives/mpi_communicator.h"
 #include "dspark/mpi.h"
 #include "kernels/caller_gpu.h"
 #include "model/checkpoint/model_folder.h"
 #include "runtime/drafter/local_drafter.h"
+#include "runtime/drafter/lockstep.h"
 #include "runtime/settings/drafter_keys.h"
 #include "runtime/settings/setting.h"
 #include "runtime/settings/spelling.h"
@@ -31,8 +34,9 @@ void apply_setting(const std::string& name, const std::string& value, DrafterOpt
     if (names.back() != name) return;
     read({.key = name, .origin = "settings", .form = Setting::Form::kScalar, .values = {value}}, field, limits...);
   });
-  if (std::ranges::count(names, name) == 0)
-    refuse("unknown setting '{:.80}'; did you mean {}?", name, nearest(name, names));
+  if (std::ranges::count(names, name) > 0) return;
+  if (const auto meant = near_miss(name, names)) refuse("unknown setting '{:.80}'; did you mean {}?", name, *meant);
+  refuse("unknown setting '{:.80}'; the settings are {}", name, fmt::join(names, ", "));
 }
 
 DrafterOptions drafter_options(const std::filesystem::path& folder, const LoadOptions& options) {
@@ -44,27 +48,33 @@ DrafterOptions drafter_options(const std::filesystem::path& folder, const LoadOp
   return drafter;
 }
 
-/// spdlog writes to standard output until a program gives it a logger. That is the caller's, so for as long as this
-/// object lives, such a program's log goes to standard error.
-class LogToStandardError {
- public:
-  LogToStandardError() {
-    static const auto logger =
-        std::make_shared<spdlog::logger>("dspark", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    if (previous_ && previous_->name().empty()) spdlog::set_default_logger(logger);
-  }
-  LogToStandardError(const LogToStandardError&) = delete;
-  LogToStandardError& operator=(const LogToStandardError&) = delete;
-  ~LogToStandardError() { spdlog::set_default_logger(previous_); }
+/// Called by every rank, since each has a caller of its own.
+void check_same_settings(std::map<std::string, std::string> settings, Communicator& world) {
+  settings.erase("gpu");
+  const std::vector<std::string> all = world.gather_text(fmt::format("{}", settings));
+  const auto other = std::ranges::find_if(all, [&](const std::string& text) { return text != all[0]; });
+  if (other == all.end()) return;
+  refuse("rank {} has the settings {}, but rank 0 has {}; only gpu may differ", other - all.begin(), *other, all[0]);
+}
 
- private:
-  std::shared_ptr<spdlog::logger> previous_ = spdlog::default_logger();
-};
-
-std::unique_ptr<Drafter> load_into(std::unique_ptr<Communicator> world, const DrafterOptions& options) {
-  const LogToStandardError log;
+std::unique_ptr<Drafter> load_into(std::unique_ptr<Communicator> world, DrafterOptions options) {
   const CallersGpu callers(options.device);
+  if (!options.gpu && options.device != DeviceKind::kCpu) options.gpu = current_gpu();
   return std::make_unique<LocalDrafter>(options, std::move(world));
+}
+
+/// UCX takes these signals when it is loaded, so the caller would outlive its terminal, and its crashes would go to
+/// UCX's debugger. A handler that the caller has installed since then stays.
+[[gnu::constructor]] void take_signals_back_from_ucx() {
+  const auto library_of = [](auto* function) {
+    Dl_info info{};
+    return dladdr(reinterpret_cast<void*>(function), &info) != 0 ? info.dli_fbase : nullptr;
+  };
+  for (const int number : {SIGHUP, SIGILL, SIGSEGV, SIGBUS, SIGFPE}) {
+    struct sigaction action{};
+    sigaction(number, nullptr, &action);
+    if (library_of(action.sa_handler) == library_of(ucs_debug_disable_signal)) ucs_debug_disable_signal(number);
+  }
 }
 
 }  // namespace
@@ -75,7 +85,10 @@ std::unique_ptr<Drafter> load(const std::filesystem::path& folder, const LoadOpt
 
 std::unique_ptr<Drafter> load(const std::filesystem::path& folder, const LoadOptions& options, MPI_Comm ranks) {
   const DrafterOptions drafter = drafter_options(folder, options);
-  return load_into(std::make_unique<MpiCommunicator>(ranks, drafter.timeout), drafter);
+  auto owned = std::make_unique<MpiCommunicator>(ranks, drafter.timeout);
+  Communicator& world = *owned;
+  check_same_settings(options.settings, world);
+  return in_lockstep(load_into(std::move(owned), drafter), world, drafter.prefill_rows);
 }
 
 }  // namespace dspark

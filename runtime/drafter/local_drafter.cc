@@ -43,6 +43,8 @@ MemoryUse LocalDrafter::memory() const {
   return use;
 }
 
+std::optional<int> LocalDrafter::gpu() const { return started_->rank->gpu(); }
+
 bool LocalDrafter::can_reserve(int tokens) const { return footprint(tokens) <= pool_.free_tokens(); }
 
 RequestId LocalDrafter::open_request(const RequestOptions& options) {

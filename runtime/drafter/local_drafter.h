@@ -29,6 +29,7 @@ class LocalDrafter final : public Drafter {
   MemoryUse memory() const;
 
   const DrafterInfo& info() const override { return info_; }
+  std::optional<int> gpu() const override;
   bool can_reserve(int tokens) const override;
   RequestId open_request(const RequestOptions& options) override;
   int reserve_request(RequestId request, int tokens) override;

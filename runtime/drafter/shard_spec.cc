@@ -64,7 +64,7 @@ ShardSpec::ShardSpec(DrafterOptions drafter_options, DrafterConfig drafter_confi
       config(std::move(drafter_config)),
       shape(config, checked(shard, options, config), options.weights, options.window),
       weights(drafter_weights(config, shape, options.certified_argmax)) {
-  borrow_weights(*this);
+  mark_lent_weights(*this);
 }
 
 DrafterInfo ShardSpec::info() const {

@@ -1,9 +1,8 @@
 #include "runtime/drafter/started_rank.h"
 
-#include <spdlog/spdlog.h>
-
 #include <optional>
 
+#include "base/log.h"
 #include "base/units.h"
 #include "runtime/drafter/borrowing.h"
 
@@ -28,7 +27,7 @@ StartedRank prepare_rank(const DrafterOptions& options, Communicator& world, std
   for (const std::string& warning : spec.warnings()) rank.warn(warning);
   world.agree([&] {
     if (rank.platform().device == DeviceKind::kCuda) spec.check_gpu_limits();
-    check_borrowed_memory(options, rank.device());
+    borrow_where_possible(*started.spec, rank.device());
   });
   started.cache_pages = agree_on_pages(options, spec.memory(0), spec.cache_bytes_per_token(), rank);
   return started;
@@ -45,9 +44,9 @@ StartedRank start_rank(const DrafterOptions& options, Communicator& world) {
   const Stopwatch loading;
   world.agree([&] { started.engine = std::make_unique<Engine>(spec, *started.rank, files, started.cache_pages); });
   world.agree([&] { started.engine->capture_rounds(); });
-  spdlog::info("ready in {:.1f} s, with {} of {} per rank and a cache of {} tokens", loading.elapsed().count(),
-               format_bytes(spec.memory(0).weights), files ? "weights" : "random weights",
-               int64_t{started.cache_pages} * kPageSize);
+  logger()->info("ready in {:.1f} s, with {} of {} per rank and a cache of {} tokens", loading.elapsed().count(),
+                 format_bytes(spec.memory(0).weights), files ? "weights" : "random weights",
+                 int64_t{started.cache_pages} * kPageSize);
   return started;
 }
 

@@ -62,7 +62,7 @@ void refuse_other_model(const std::filesystem::path& folder) {
 
 std::unique_ptr<Rank> open_rank(const DrafterOptions& options, ReductionLimits limits, Communicator& world) {
   return std::make_unique<Rank>(RankOptions{options.device, options.collectives, options.kernels, options.timeout,
-                                            limits, options.batch_invariant},
+                                            limits, options.batch_invariant, options.gpu},
                                 world);
 }
 

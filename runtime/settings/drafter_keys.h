@@ -19,6 +19,7 @@ void for_each_drafter_key(MaybeConstOptions& options, const Visit& visit) {
   visit("target.path", options.target);
   visit("target.taps", options.taps);
   visit("runtime.device", options.device);
+  visit("runtime.gpu", options.gpu, Limits{0, 1023});
   visit("runtime.collectives", options.collectives);
   visit("runtime.kernels", options.kernels);
   visit("runtime.max_batch", options.max_batch, Limits{1, kMaxBatch});

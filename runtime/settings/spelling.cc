@@ -35,10 +35,23 @@ bool is_misspelling(std::string_view word, std::string_view of) {
   return edit_distance(word, of) <= edits || std::ranges::is_permutation(word, of);
 }
 
+/// Judges only the words from the first that differs, so that a long section's name excuses no further edits.
+bool is_near_miss(std::string_view word, std::string_view of) {
+  const size_t same = std::ranges::mismatch(word, of).in1 - word.begin();
+  const size_t start = word.substr(0, same).find_last_of("._") + 1;
+  word.remove_prefix(start);
+  of.remove_prefix(start);
+  // The letter is all that tells top_k from top_p.
+  return of.size() == 1 ? edit_distance(word, of) == 0 : is_misspelling(word, of);
+}
+
 }  // namespace
 
-std::string_view nearest(std::string_view word, const std::vector<std::string_view>& candidates) {
-  return std::ranges::min(candidates, {}, [&](std::string_view candidate) { return edit_distance(word, candidate); });
+std::optional<std::string_view> near_miss(std::string_view word, const std::vector<std::string_view>& candidates) {
+  std::vector<std::string_view> near = candidates;
+  std::erase_if(near, [&](std::string_view candidate) { return !is_near_miss(word, candidate); });
+  if (near.empty()) return std::nullopt;
+  return std::ranges::min(near, {}, [&](std::string_view candidate) { return edit_distance(word, candidate); });
 }
 
 void refuse_misspelt_keys(const JsonValue& object, const std::vector<std::string_view>& known) {

@@ -9,3 +9,6 @@ target_sources(dspark_tests PRIVATE
   peer_group_test.cc
   transport_choice_test.cc)
 add_dependencies(dspark_tests dspark_mpi_tests)
+if(DSPARK_WITH_CUDA)
+  target_sources(dspark_tests PRIVATE mailbox_test.cc)
+endif()

@@ -5,7 +5,6 @@
 namespace dspark::test {
 namespace {
 
-using testing::AllOf;
 using testing::HasSubstr;
 
 /// One letter per rank: its host. Each rank has a GPU of its own.
@@ -15,8 +14,10 @@ Topology on_hosts(std::string_view hosts) {
   return Topology(ranks);
 }
 
-TransportChoice choose(Transport wanted, std::string_view hosts, const std::string& mapping_failure = "") {
-  return choose_transport(wanted, DeviceKind::kCuda, on_hosts(hosts), [&] { return mapping_failure; });
+TransportChoice choose(Transport wanted, std::string_view hosts, const std::string& failure = "",
+                       PeerLinks links = {}) {
+  links.try_out = [&] { return failure; };
+  return choose_transport(wanted, DeviceKind::kCuda, on_hosts(hosts), links);
 }
 
 TEST(TransportChoice, TakesTheFastestThatTheLayoutAllowsWithoutWarning) {
@@ -35,13 +36,35 @@ TEST(TransportChoice, WarnsWithTheFixWhenTheLayoutCostsPeerMemory) {
   EXPECT_THAT(choose(Transport::kAuto, "aaaaaaaaa").warning, HasSubstr("start 2 to 8 on each"));
 }
 
-TEST(TransportChoice, FallsBackToNcclWithoutPeerAccessWhenRanksSeeOnlyTheirOwnGpu) {
+TEST(TransportChoice, FallsBackToNcclWithoutPeerAccessWhenPeersDoNotWork) {
   for (const Transport wanted : {Transport::kAuto, Transport::kNccl}) {
     const TransportChoice choice = choose(wanted, "aa", "rank 1 cannot map");
     EXPECT_EQ(choice.transport, Transport::kNccl);
     EXPECT_FALSE(choice.peers_reachable);
-    EXPECT_THAT(choice.warning, AllOf(HasSubstr("rank 1 cannot map"), HasSubstr("--gpus-per-node")));
+    EXPECT_THAT(choice.warning, HasSubstr("rank 1 cannot map"));
   }
+}
+
+TEST(TransportChoice, TakesPeerMemoryOverPcieForTwoRanksOrWhenTold) {
+  const PeerLinks pcie{.nvlink = false};
+  EXPECT_EQ(choose(Transport::kAuto, "aa", "", pcie).transport, Transport::kPeer);
+  EXPECT_EQ(choose(Transport::kAuto, "aabb", "", pcie).transport, Transport::kTwoLevel);
+  EXPECT_EQ(choose(Transport::kPeer, "aaaa", "", pcie).transport, Transport::kPeer);
+  for (const char* hosts : {"aaa", "aaabbb"}) {
+    const TransportChoice choice = choose(Transport::kAuto, hosts, "", pcie);
+    EXPECT_EQ(choice.transport, Transport::kNccl);
+    EXPECT_TRUE(choice.peers_reachable);
+    EXPECT_THAT(choice.warning, HasSubstr("NVLink"));
+  }
+}
+
+TEST(TransportChoice, TouchesNoPeerWhenTheUserHasTurnedPeerAccessOff) {
+  for (const Transport wanted : {Transport::kAuto, Transport::kNccl}) {
+    // Calling the empty `try_out` would throw.
+    EXPECT_EQ(choose_transport(wanted, DeviceKind::kCuda, on_hosts("aa"), {.disabled = true}).transport,
+              Transport::kNccl);
+  }
+  EXPECT_EQ(choose(Transport::kPeer, "aa", "", {.disabled = true}).transport, Transport::kPeer);
 }
 
 TEST(TransportChoice, FollowsTheSettingOrRefusesIt) {

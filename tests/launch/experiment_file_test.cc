@@ -39,7 +39,7 @@ TEST_F(ExperimentFile, ReadsEveryKeyAndWritesItBack) {
                 "random_weights": true},
     "target": {"path": "/t", "taps": "attn_res", "weights": "fp8", "forget_gate": "composed", "overlap_gates": false,
                "random_weights": true},
-    "runtime": {"device": "cpu", "collectives": "two_level", "kernels": "portable",
+    "runtime": {"device": "cpu", "gpu": 3, "collectives": "two_level", "kernels": "portable",
                 "max_batch": 3, "cache_tokens": 4096, "prefill_rows": 33,
                 "timeout_s": 2.5, "batch_invariant": true},
     "sweep": {"tokens": [3, 7], "weights": ["bf16", "fp8"], "kv_cache": ["fp8"], "max_batch": [1, 8],
@@ -114,11 +114,37 @@ TEST_F(ExperimentFile, NamesTheLineAndTheNearestKey) {
   EXPECT_THAT(loading("drafter: folder"), refuses_with("e.yaml:1", "section", "drafter.path"));
 }
 
+TEST_F(ExperimentFile, SuggestsOnlyNearMisses) {
+  for (const char* key : {"sampling.top_x", "sampling.beams", "runtime.x", "compare", "bench.warmup"}) {
+    EXPECT_THAT(loading(fmt::format("{}: 1", key)),
+                testing::ThrowsMessage<InputError>(
+                    testing::AllOf(testing::HasSubstr("unknown key"), testing::Not(testing::HasSubstr("mean")))))
+        << key;
+  }
+  EXPECT_THAT(loading("sampling.topp: 1"), refuses_with("mean sampling.top_p?"));
+  EXPECT_THAT(loading("targt.path: t"), refuses_with("mean target.path?"));
+}
+
+TEST_F(ExperimentFile, ANullIsTheDefaultOfEveryKey) {
+  const Experiment defaults;
+  for_each_key(defaults, [&](std::string_view key, const auto&... /*field*/) {
+    EXPECT_EQ(resolved(fmt::format("{}: ~", key)), resolved("")) << key;
+  });
+  EXPECT_EQ(load("runtime: {max_batch: 3}", {"runtime.max_batch=null"}).drafter.max_batch, 16);
+}
+
+TEST_F(ExperimentFile, BlamesTheLineThatHasANonBreakingSpace) {
+  for (const char* line : {"  tokens:\u00A07", "  tokens\u00A0: 7", "\u00A0\u00A0tokens: 7", "  tokens:\u202F7"}) {
+    EXPECT_THAT(loading(fmt::format("drafter:\n{}\n  path: d\n", line)), refuses_with("e.yaml:2", "non-breaking"));
+  }
+  EXPECT_EQ(load("# a\u00A0b\ndrafter:\n  path: a\u00A0b").drafter.path, folder / "a\u00A0b");
+}
+
 TEST_F(ExperimentFile, RefusesValuesWithWhatTheKeyTakes) {
   for (const char* value : {"65", "-1", "7.5", "seven", "nan", "0x7", "[7]", "{a: 1}", "7 8", "1e999999"}) {
     EXPECT_THAT(loading(fmt::format("drafter:\n  tokens: {}", value)), refuses_with("e.yaml:2", "from 0 to 64"));
   }
-  EXPECT_THAT(loading("runtime:\n  max_batch:"), refuses_with("runtime.max_batch has no value"));
+  EXPECT_THAT(loading("", {"runtime.max_batch="}), refuses_with("runtime.max_batch has no value"));
   EXPECT_THAT(loading("runtime: {collectives: none}"), refuses_with("'none'", "auto, peer, two_level, nccl, mpi"));
   EXPECT_THAT(loading("runtime: {cache_tokens: all}"), refuses_with("or auto"));
   EXPECT_THAT(loading("sampling: {seed: 18446744073709551616}"), refuses_with("to 18446744073709551615"));

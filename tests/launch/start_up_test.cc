@@ -11,6 +11,7 @@
 #include "base/host.h"
 #include "base/version.h"
 #include "tests/support/conformance.h"
+#include "tests/support/devices.h"
 #include "tests/support/sanitizer.h"
 
 namespace dspark::test {
@@ -75,6 +76,43 @@ TEST(StartUp, RanksWithAnotherCommandAreRefused) {
 
 TEST(StartUp, SlurmTasksWithoutPmiAreRefused) {
   expect_one_refusal({"env", "SLURM_STEP_NUM_TASKS=4", dspark_program(), "doctor"}, HasSubstr("--mpi=pmix"));
+}
+
+TEST(StartUp, ProcessesOfAnotherMpisLauncherAreRefused) {
+  // What MPICH's mpiexec -n 2 gives its first process. Open MPI then starts as a world of one.
+  expect_one_refusal({"env", kIgnoreLeaks, "PMI_RANK=0", "PMI_SIZE=2", dspark_program(), "doctor"},
+                     HasSubstr("started 2 processes (PMI_SIZE), but MPI sees 1"));
+}
+
+TEST(StartUp, MpirunInsideASlurmStepHasItsOwnSize) {
+  const Outcome outcome = run(mpirun(2, {"env", "SLURM_STEP_NUM_TASKS=4", dspark_program(), "--version"}));
+  EXPECT_EQ(outcome.status, 0) << outcome;
+}
+
+TEST(StartUp, TheMpirunScriptForwardsCachesAndGpusButNoToken) {
+  const ScratchFolder folder;
+  std::filesystem::permissions(folder.write("mpirun", "#!/bin/sh\necho \"$@\"; env"),
+                               std::filesystem::perms::owner_all);
+  const Outcome outcome =
+      run({source_dir() / "launch/mpirun.sh", "--", "doctor"}, {{"PATH", folder.path().string() + ":/usr/bin:/bin"},
+                                                                {"DSPARK", dspark_program()},
+                                                                {"HF_HOME", "/cache"},
+                                                                {"HF_TOKEN", "none"},
+                                                                {"CUDA_VISIBLE_DEVICES", "1"}});
+  EXPECT_THAT(outcome.out,
+              AllOf(HasSubstr("-x HF_HOME"), HasSubstr("-x CUDA_VISIBLE_DEVICES"),
+                    testing::Not(HasSubstr("-x HF_TOKEN")), HasSubstr("PRTE_MCA_hwloc_default_binding_policy=none"),
+                    HasSubstr("PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe")));
+}
+
+TEST(StartUp, RanksTryPeerMemoryUnlessNcclsPeerAccessIsOff_cuda) {
+  need_gpu();
+  if (IsSkipped() || HasFailure()) return;
+  for (const auto& [disabled, transport] : {std::pair{"0", "Transport: peer"}, {"1", "Transport: nccl"}}) {
+    const Outcome outcome =
+        run(mpirun(3, {dspark_program(), "doctor", "--set=runtime.gpu=0"}), {{"NCCL_P2P_DISABLE", disabled}});
+    EXPECT_THAT(outcome.out, HasSubstr(transport)) << outcome;
+  }
 }
 
 TEST(StartUp, ARankThatNeverStartsMpiEndsTheJob) {

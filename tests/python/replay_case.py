@@ -47,7 +47,7 @@ def check_replay(drafter, case, convert=lambda taps: taps):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    drafter = load(folder, device="cpu")
+    drafter = load(folder, device="cpu", tensor_parallel=True)
     check_replay(drafter, folder)
     left_open = drafter.open()
     print("matches")

@@ -38,16 +38,56 @@ def draft_of(drafter, taps, anchor, embeddings=None, **options):
 def test_reproduces_the_conformance_case(drafter, case):
     check_replay(drafter, case)
     assert (drafter.tap_width, drafter.vocabulary, drafter.tap_layers) == (256, 1024, [1, 3, 6])
-    assert drafter.tap_kind == "prefix"
+    assert (drafter.tap_kind, drafter.device) == ("prefix", "cpu")
+
+
+def run_ranks(ranks, *arguments, **variables):
+    """0: with no launcher."""
+    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "btl", "self,vader"]
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path), **variables}
+    command = [*([*mpirun, "-np", str(ranks)] if ranks else []), sys.executable, *arguments]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=False)
+
+
+EACH_ITS_OWN_PROMPT = """
+import os, sys, pathlib, dspark
+from replay_case import load, read_tensor
+case, rank = pathlib.Path(sys.argv[1]), int(os.environ.get("OMPI_COMM_WORLD_RANK", 0))
+path = case / "captures" / f"{'ab'[rank]}.safetensors"
+try:
+    drafter = load(case, device="cpu", **eval(sys.argv[2]))
+    request = drafter.open()
+    request.extend(read_tensor(path, "hidden_states")[:50])
+    result = drafter.propose([request], [read_tensor(path, "token_ids")[50]])[0].tokens
+except (dspark.InputError, dspark.RunError) as error:
+    result = error
+sys.stdout.write(f"{path.stem} {result}\\n")
+"""
+
+
+def test_is_one_process_under_a_launcher_unless_asked(case):
+    done = run_ranks(2, "-c", EACH_ITS_OWN_PROMPT, case, "{}")
+    first = [line for line in EXPECTED if line["position"] == 50 and line["request"] in "ab"]
+    assert sorted(done.stdout.splitlines()) == [f"{line['request']} {line['drafts']}" for line in first], done.stderr
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"), [("", "made different calls"), ("max_batch=2 + rank", "only gpu may differ")]
+)
+def test_shards_notice_that_their_calls_differ(case, settings, cause):
+    done = run_ranks(2, "-c", EACH_ITS_OWN_PROMPT, case, f"dict(tensor_parallel=True, {settings})")
+    assert done.stdout.count(cause) == 2, done.stderr
+
+
+def test_shards_refuse_tasks_that_cannot_find_each_other(case):
+    done = run_ranks(0, "-c", EACH_ITS_OWN_PROMPT, case, "dict(tensor_parallel=True)", SLURM_STEP_NUM_TASKS="8")
+    assert "started 8 processes" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize("ranks", [0, 2])
 def test_starts_mpi_only_under_mpirun(case, ranks):
-    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "btl", "self,vader"]
     # Open MPI cannot start with a messaging layer that does not exist.
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", "OMPI_MCA_pml": "ob1" if ranks else "none"}
-    command = [*([*mpirun, "-np", str(ranks)] if ranks else []), sys.executable, replay_case.__file__, case]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=False)
+    done = run_ranks(ranks, replay_case.__file__, case, OMPI_MCA_pml="ob1" if ranks else "none")
     assert (done.returncode, done.stdout.count("matches")) == (0, max(ranks, 1)), done.stderr
     assert "leaked" not in done.stderr
     assert "ready in" not in done.stdout

@@ -70,6 +70,7 @@ class Scripted:
 
     def __init__(self, model, draft_at):
         self.tap_width, self.vocabulary = model.config.hidden_size, model.config.vocab_size
+        self.device = model.device
         self.draft_at, self.taps, self.rounds = draft_at, [], 0
 
     def open(self, temperature, seed):
@@ -133,6 +134,37 @@ def test_keeps_the_right_drafts_and_their_taps(model, inputs, settings):
     torch.testing.assert_close(torch.cat(drafter.taps), outputs[0][0][: len(drafter.taps)])
 
 
+def test_stops_at_a_string_and_streams_as_transformers_does(model, inputs):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    whole = model.generate(**inputs, max_new_tokens=NEW_TOKENS)
+    stop = tokenizer.decode(whole[0, -25:-23])
+
+    def run(**more):
+        streamer = transformers.TextIteratorStreamer(tokenizer, timeout=1)
+        settings = {"max_new_tokens": NEW_TOKENS, "stop_strings": [stop], "tokenizer": tokenizer, "streamer": streamer}
+        return model.generate(**inputs, **settings, **more).tolist(), list(streamer)
+
+    plain = run()
+    assert len(plain[0][0]) < whole.shape[1]
+    assert run(custom_generate=hf.generate, drafter=knowing(model, whole)) == plain
+
+
+def test_a_refusal_ends_the_streamer(model, inputs):
+    streamer = transformers.TextIteratorStreamer(transformers.AutoTokenizer.from_pretrained(MODEL), timeout=1)
+    with pytest.raises(dspark.InputError, match="tokenizer"):
+        model.generate(**inputs, custom_generate=hf.generate, drafter=None, streamer=streamer, stop_strings=".")
+    assert "".join(streamer) == PROMPT
+
+
+def test_reports_its_acceptance(model, inputs):
+    text = model.generate(**inputs, max_new_tokens=20)[0].tolist()
+    # Two drafts of three are right.
+    drafter = Scripted(model, lambda n: SimpleNamespace(tokens=[*text[n + 1 : n + 3], text[n + 3] ^ 1]))
+    acceptance = hf.Acceptance()
+    model.generate(**inputs, max_new_tokens=13, custom_generate=hf.generate, drafter=drafter, acceptance=acceptance)
+    assert (acceptance.rounds, acceptance.accepted, acceptance.length) == (4, 8, 3)
+
+
 def test_a_sliding_window_forgets_rejected_drafts(case, device):
     torch.manual_seed(0)
     sizes = {"hidden_size": 256, "intermediate_size": 32, "num_hidden_layers": 8, "vocab_size": 1024}
@@ -192,13 +224,15 @@ def test_refuses_what_it_cannot_decode(model, inputs, case):
 
 def test_the_capture_command_feeds_replay(fitting_case, program, tmp_path):
     prompts = tmp_path / "prompts.jsonl"
-    prompts.write_bytes(f'\ufeff{{"id": "é 1", "text": "{PROMPT}"}}\r\n\r\n{{"id": 2, "text": "Hello"}}\r\n'.encode())
+    first = json.dumps({"id": "é 1", "text": PROMPT, "group": "stories"})
+    prompts.write_bytes(f'\ufeff{first}\r\n\r\n{{"id": 2, "text": "Hello"}}\r\n'.encode())
     command = [Path(sys.executable).with_name("dspark-capture"), MODEL, prompts, "--max-new-tokens=12"]
     command += ["--drafter", fitting_case / "drafter", "--output", tmp_path / "captures"]
     subprocess.run(command, check=True)
     rounds = replay(program, fitting_case, tmp_path / "captures", tmp_path)
     assert min((line["position"], line["request"]) for line in rounds) == (1, "2")
     assert {line["request"] for line in rounds} == {"é 1", "2"}
+    assert "stories" in json.dumps(json.loads((tmp_path / "summary.json").read_text())["acceptance_by_group"])
     assert b'"target_layer_ids":"[0, 2, 4]"' in (tmp_path / "captures/2.safetensors").read_bytes()
 
 
@@ -211,6 +245,8 @@ def test_the_capture_command_feeds_replay(fitting_case, program, tmp_path):
         '{"id": "a", "text": "x"}',
         '{"id": "../b", "text": "x"}',
         '{"id": "b", "text": "x", "text": "y"}',
+        '{"id": "b", "text": "x", "group": ["a"]}',
+        '{"id": "b", "text": "x", "gropu": "a"}',
     ],
 )
 def test_a_bad_prompt_is_refused_with_its_line(tmp_path, line):
@@ -226,6 +262,7 @@ def test_the_capture_command_reads_a_config_as_the_runtime_does(tmp_path):
         return capture.read_needs(tmp_path)
 
     assert needs(target_layer_ids=None, dflash_config={"target_layer_ids": [1, 2]}) == ([1, 2], 8, 9)
+    assert needs(aux_hidden_state_layer_ids=[2, 3], transformer_layer_config={"hidden_size": 4}) == ([1, 2], 4, 9)
     with pytest.raises(dspark.InputError, match="attn_res"):
         needs(target_layer_ids=[1], dflash_config={"aux_hidden_stream": "attn_res"})
     with pytest.raises(dspark.InputError, match="has no 'target_layer_ids'"):

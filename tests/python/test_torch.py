@@ -1,3 +1,4 @@
+import contextlib
 import ctypes
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 from replay_case import check_replay, load, read_tensor
 
 import dspark
+from dspark import _dlpack
 
 torch = pytest.importorskip("torch")
 
@@ -34,8 +36,36 @@ def test_reads_the_callers_embedding_and_lm_head_in_place(case, device):
     lm_head.neg_().sum().item()
     with pytest.raises(AssertionError):
         check_replay(drafter, case)
-    with pytest.raises(dspark.InputError, match="bfloat16"):
-        dspark.Drafter(case / "drafter", lm_head=lm_head.float(), device=device)
+
+
+def test_copies_an_lm_head_that_it_cannot_read_in_place(case, device):
+    head = torch.tensor(read_tensor(next((case / "target").glob("*.safetensors")), "language_model.lm_head.weight"))
+    misaligned = torch.empty(head.numel() + 4, dtype=torch.bfloat16, device=device)[4:].view_as(head).copy_(head)
+    for lm_head in [torch.nn.Parameter(head), head.to(device), head.bfloat16(), misaligned]:
+        check_replay(dspark.Drafter(case / "drafter", lm_head=lm_head, device=device), case)
+
+
+def test_exports_a_tensor_under_its_own_gpu(monkeypatch):
+    """PyTorch refuses to export from any other."""
+    events = []
+
+    @contextlib.contextmanager
+    def make_current(device):
+        events.append(device)
+        yield
+        events.append("restored")
+
+    monkeypatch.setattr(torch.cuda, "device", make_current)
+    monkeypatch.setattr(torch.Tensor, "__dlpack__", lambda self, stream: events.append(stream))
+    _dlpack.export(torch.empty(1, device="meta"), 1)
+    assert events == [torch.device("meta"), 1, "restored"]
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_takes_tensors_off_pytorchs_current_gpu(case, server):
+    for drafter in [load(case, gpu=1), dspark.connect(server.address)]:
+        check_replay(drafter, case, lambda taps: torch.tensor(taps, device="cuda:1"))
+    assert torch.cuda.current_device() == 0
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)

@@ -6,6 +6,7 @@ target_sources(dspark_tests PRIVATE
   drafter/embeddings_test.cc
   drafter/gqa_test.cc
   drafter/invariance_test.cc
+  drafter/library_test.cc
   drafter/loading_test.cc
   drafter/precision_test.cc
   drafter/ranks_test.cc

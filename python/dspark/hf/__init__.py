@@ -3,6 +3,6 @@
 model.generate(**inputs, custom_generate=dspark.hf.generate, drafter=drafter)
 """
 
-from dspark.hf.decoding import generate
+from dspark.hf.decoding import Acceptance, generate
 
-__all__ = ["generate"]
+__all__ = ["Acceptance", "generate"]

@@ -42,6 +42,20 @@ void expect_round(const JsonValue& row) {
   EXPECT_EQ(calls["lm_head"], 1);
 }
 
+TEST_F(BenchCommand, SamplesAtTheExperimentsTemperature) {
+  const auto workspace = [&](const Argv& flags) { return result(flags)["memory"]["workspace_bytes"].integer(1); };
+  // Only sampled rounds keep their logits.
+  EXPECT_GT(workspace({"--set=sampling.temperature=1"}), workspace({}));
+}
+
+TEST_F(BenchCommand, CutsTheDefaultContextsToTheModel) {
+  const Outcome outcome =
+      run({dspark_program(), "bench", source_dir() / "demo/experiment.yaml", "--output", folder.path(),
+           "--set=runtime.device=cpu", "--set=bench.batch=1", "--set=bench.repeats=1"});
+  ASSERT_EQ(outcome.status, 0) << outcome;
+  EXPECT_THAT(JsonValue::read(folder / "bench.json")["experiment"]["bench"]["context"].integers(0), ElementsAre(1024));
+}
+
 TEST_F(BenchCommand, WritesEachRoundWithItsProfileAndTheExperimentAsItRan) {
   const JsonValue bench = result({"--profile", "--set=bench.one_rank_of=2", "--set=drafter.tokens="});
   EXPECT_EQ(bench["format_version"].integer(0), 1);

@@ -59,6 +59,19 @@ TEST_F(PlanCommand, PlansTheShareThatABenchWouldTime) {
   EXPECT_THAT(refusal(one_of_three + Argv{"--ranks=2"}), HasSubstr("needs a job of one rank"));
 }
 
+TEST_F(PlanCommand, PlansAServerWithItsOwnBatch) {
+  const auto workspace = [&](const Argv& flags) {
+    const JsonValue plan = result(for_bench + flags);
+    EXPECT_EQ(plan["command"].text(), "serve");
+    return plan["shards"].elements().front()["workspace_bytes"].integer(1);
+  };
+  const int64_t usual = workspace({"--set=serve.listen=127.0.0.1:7700", "--set=runtime.max_batch=16"});
+  EXPECT_GT(workspace({"--set=runtime.max_batch=64"}), usual);
+
+  const Outcome both = run(argv("plan", for_bench + Argv{"--set=serve.max_clients=2", "--set=bench.batch=3"}));
+  EXPECT_THAT(both.out, testing::AllOf(HasSubstr("For `serve`"), HasSubstr("The `bench` keys are left out")));
+}
+
 TEST_F(PlanCommand, ChargesEachTransportItsOwnBuffers) {
   const auto cuda_bytes = [&](const Argv& flags) {
     return last_shard(flags + Argv{"--set=runtime.device=cuda"})["cuda_bytes"].integer(1);

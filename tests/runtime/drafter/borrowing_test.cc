@@ -62,7 +62,44 @@ TEST_P(DrafterBorrowing, TakesEachRanksOwnShard) {
   });
 }
 
-TEST_P(DrafterBorrowing, RefusesWhatItCannotReadInPlace) {
+TEST_P(DrafterBorrowing, CopiesWhatItCannotReadInPlace) {
+  LocalDrafter owner(saved.options(GetParam()), solo);
+  const Draft expected = draft_alone(owner, prompt);
+  const std::vector<float>& head = model.target.at("language_model.lm_head.weight").values;
+  const auto expect_copied = [&]<class T>(T (*convert)(float), FloatType type, int offset, int stride) {
+    std::vector<T> values(offset + kVocabulary * stride);
+    for (int i = 0; i < kVocabulary * kHidden; ++i)
+      values[offset + i / kHidden * stride + i % kHidden] = convert(head[i]);
+    const Matrix<T> there = arena.matrix<T>(1, static_cast<int>(values.size()));
+    device->copy<T>(there, {values.data(), 1, there.cols});
+    device->wait();
+    for (const bool on_gpu : {false, GetParam() == DeviceKind::kCuda}) {
+      options.lm_head = {(on_gpu ? there.data : values.data()) + offset, kVocabulary, kHidden, 0, on_gpu, type, stride};
+      LocalDrafter drafter(options, solo);
+      EXPECT_TRUE(identical(draft_alone(drafter, prompt), expected)) << offset << ", " << stride << ", " << on_gpu;
+      EXPECT_EQ(owner.memory().weights - drafter.memory().weights, sizeof(Bf16) * kVocabulary * kHidden);
+    }
+  };
+  expect_copied(+[](float value) { return to_bf16(value); }, FloatType::kBf16, 4, kHidden);
+  expect_copied(+[](float value) { return to_bf16(value); }, FloatType::kBf16, 0, kHidden + 8);
+  expect_copied(+[](float value) { return value; }, FloatType::kF32, 0, kHidden);
+}
+
+TEST_P(DrafterBorrowing, CopiesRowsThatNeedPadding) {
+  const TinyModel odd(R"("hidden_size": 101)");
+  const SavedModel files(odd);
+  DrafterOptions lending = files.options(GetParam());
+  lending.target.clear();
+  lending.lm_head = {.data = odd.target.at("language_model.lm_head.weight").values.data(),
+                     .rows = odd.size("vocab_size"),
+                     .width = 101,
+                     .type = FloatType::kF32};
+  LocalDrafter owner(files.options(GetParam()), solo);
+  LocalDrafter borrower(lending, solo);
+  EXPECT_TRUE(identical(draft_alone(borrower, Prompt(odd, 9)), draft_alone(owner, Prompt(odd, 9))));
+}
+
+TEST_P(DrafterBorrowing, RefusesRowsThatAreNotThoseItNeeds) {
   const auto loading = [&](const TestedDrafter::Adjust& spoil) {
     DrafterOptions spoilt = options;
     spoil(spoilt);
@@ -73,8 +110,7 @@ TEST_P(DrafterBorrowing, RefusesWhatItCannotReadInPlace) {
   EXPECT_THAT(loading([](auto& o) { o.lm_head.first_token = 8; }), refuses_with("from token 8"));
   EXPECT_THAT(loading([](auto& o) { o.lm_head.on_gpu = !o.lm_head.on_gpu; }), refuses_with("device"));
   EXPECT_THAT(loading([](auto& o) { o.weights = WeightFormat::kFp8; }), refuses_with("fp8"));
-  const SavedModel odd{TinyModel()};
-  EXPECT_THAT(loading([&](auto& o) { o.path = odd.drafter(); }), refuses_with("multiples of 8"));
+  EXPECT_THAT(loading([](auto& o) { o.lm_head.row_stride = 8; }), refuses_with("row stride"));
 }
 
 }  // namespace
