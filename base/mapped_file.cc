@@ -8,10 +8,12 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/file_changes.h"
 
 namespace dspark {
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
+  const uint64_t stamp = file_stamp(path);
   // Asked first, because opening a named pipe would wait for its writer.
   std::error_code error;
   const size_t size = std::filesystem::file_size(path, error);
@@ -28,8 +30,12 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
     fail("{}: cannot map its {} bytes: {}", path.string(), size, std::generic_category().message(cause));
   }
   data_ = {static_cast<char*>(data), Unmap{size}};
+  add_mapping(data, size, path, stamp);
 }
 
-void MappedFile::Unmap::operator()(char* data) const { munmap(data, size); }
+void MappedFile::Unmap::operator()(char* data) const {
+  remove_mapping(data);
+  munmap(data, size);
+}
 
 }  // namespace dspark

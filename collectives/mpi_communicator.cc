@@ -6,6 +6,7 @@
 #include <array>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "base/host.h"
 
@@ -41,9 +42,11 @@ template <class Condition>
 bool poll(Seconds limit, const Condition& done) {
   constexpr Seconds kBusyFor = 2ms;
   constexpr Seconds kLongestNap = 1ms;
-  const Stopwatch stopwatch;
-  while (!done()) {
-    const Seconds waited = stopwatch.elapsed();
+  // Time in which this process did not run itself, as in a suspended job, is not held against the others.
+  constexpr Seconds kLongestTurn = 200ms;
+  Seconds waited{};
+  for (Stopwatch turn; !done();) {
+    waited += std::min(std::exchange(turn, {}).elapsed(), kLongestTurn);
     if (waited > limit) return false;
     if (waited < kBusyFor) {
       std::this_thread::yield();

@@ -6,6 +6,8 @@
 #include <atomic>
 #include <csignal>
 
+#include "base/file_changes.h"
+
 namespace dspark {
 namespace {
 
@@ -17,6 +19,12 @@ void note(const char* name) {
   first_signal.compare_exchange_strong(none, name);
 }
 
+void on_bus_error(int /*signal*/, siginfo_t* fault, void* /*context*/) {
+  if (fault->si_code == BUS_ADRERR && blank_mapping(fault->si_addr)) return;
+  std::signal(SIGBUS, SIG_DFL);
+  std::raise(SIGBUS);
+}
+
 }  // namespace
 
 // Handlers, not a blocked mask and sigwait: libraries such as OpenBLAS start threads before main could block anything.
@@ -25,8 +33,16 @@ void catch_signals() {
   std::signal(SIGTERM, [](int) { note("SIGTERM"); });
   std::signal(SIGUSR1, [](int) { note("SIGUSR1"); });
   std::signal(SIGXFSZ, SIG_IGN);
-  // UCX takes this one when it is loaded, and would keep the job running after its terminal has closed.
-  ucs_debug_disable_signal(SIGHUP);
+  std::signal(SIGPIPE, SIG_IGN);
+
+  // UCX takes these two when it is loaded.
+  for (const int signal : {SIGHUP, SIGBUS}) ucs_debug_disable_signal(signal);
+  // Under nohup, it stays ignored.
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) std::signal(SIGHUP, [](int) { note("SIGHUP"); });
+  struct sigaction bus_error{};
+  bus_error.sa_sigaction = on_bus_error;
+  bus_error.sa_flags = SA_SIGINFO;
+  sigaction(SIGBUS, &bus_error, nullptr);
 }
 
 std::optional<std::string_view> caught_signal() {

@@ -6,7 +6,8 @@
 
 namespace dspark {
 
-/// From now on SIGINT, SIGTERM and SIGUSR1 are only noted, and a file that grows past its limit is a failed write.
+/// From now on SIGHUP, SIGINT, SIGTERM and SIGUSR1 are only noted. A closed pipe, or a file that grows past its limit,
+/// is a failed write, and a mapped file that is cut short is a refusal by its reader.
 void catch_signals();
 
 /// The name of the first signal noted.

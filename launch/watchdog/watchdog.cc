@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <cstdio>
 
 #include "commands/experiment/logging.h"
@@ -82,12 +81,6 @@ void Watchdog::on_terminate() {
 }
 
 void Watchdog::run(const std::stop_token& stop) {
-  // A launcher that has gone takes standard error with it. That must not cost the shutdown hook.
-  sigset_t broken_pipe;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
-
   std::unique_lock lock(mutex_);
   while (!stop.stop_requested()) {
     const Stopwatch stopwatch;

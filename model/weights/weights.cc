@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <set>
 
 #include "base/error.h"
+#include "base/file_changes.h"
 #include "base/parallel.h"
 #include "base/progress.h"
 #include "kernels/ops/embed.h"
@@ -17,6 +19,19 @@
 
 namespace dspark {
 namespace {
+
+/// Refuses a file that changed while the table's tensors were read from it.
+void check_unchanged(const WeightTable& table, const WeightFiles& files) {
+  std::set<std::string_view> checked;
+  for (const WeightSpec& entry : table) {
+    if (entry.copy_of != nullptr || entry.borrowed != nullptr) continue;
+    for (const Slice& slice : entry.slices) {
+      for (const StoredTensor* tensor : files[slice.tensor].tensors()) {
+        if (checked.insert(tensor->file.native()).second) check_mapping(tensor->bytes.data());
+      }
+    }
+  }
+}
 
 /// What quantising FillNoise would give, near enough: 16 evenly spaced values, under the one scale that fits them.
 void fill_quantised(Device& device, const Weight& weight, uint64_t seed, float deviation) {
@@ -96,6 +111,7 @@ void Weights::load(const WeightFiles& files, int threads) {
       progress.advance(chunk.layout.bytes());
     });
   }
+  check_unchanged(table_, files);
   make_copies(uploader, threads);
   compose();
   device_.wait();

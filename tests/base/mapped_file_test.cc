@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
+#include "base/file_changes.h"
 #include "tests/support/refusal.h"
 #include "tests/support/scratch_folder.h"
 
@@ -18,6 +19,17 @@ TEST(MappedFile, KeepsItsBytesInPlaceWhenMoved) {
   EXPECT_EQ(text, "bytes");
   EXPECT_EQ(second.text().data(), text.data());
   EXPECT_EQ(second.bytes().size(), 5);
+}
+
+TEST(MappedFile, ThatWasCutShortIsNamedAndCanBeMadeToReadAsZeros) {
+  const ScratchFolder folder;
+  const MappedFile file(folder.write("weights", "bytes"));
+  check_mapping(&file.text()[4]);
+  std::filesystem::resize_file(folder / "weights", 0);
+  EXPECT_FALSE(blank_mapping(&folder));
+  ASSERT_TRUE(blank_mapping(&file.text()[4]));
+  EXPECT_EQ(file.text()[4], 0);
+  EXPECT_THAT([&] { check_mapping(&file.text()[4]); }, refuses_with("weights changed during the run"));
 }
 
 TEST(MappedFile, MapsAnEmptyFile) {
