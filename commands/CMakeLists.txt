@@ -31,7 +31,7 @@ dspark_layer(commands
   generate/preparation.cc
   generate/prompts.cc
   generate/relayed_drafter.cc
-  generate/results.cc
+  generate/request_results.cc
   generate/speculation.cc
   generate/summary_text.cc
   plan/command.cc
@@ -40,12 +40,11 @@ dspark_layer(commands
   replay/command.cc
   replay/replay.cc
   replay/replay_loop.cc
-  replay/results.cc
   replay/resume.cc
   replay/round_cursor.cc
   replay/summary_text.cc
-  replay/tally.cc
   replay/workload.cc
+  reports/acceptance_table.cc
   reports/figure_text.cc
   reports/html/bench_section.cc
   reports/html/charts.cc
@@ -55,13 +54,19 @@ dspark_layer(commands
   reports/html/run_section.cc
   reports/html/sweep_section.cc
   reports/low_acceptance.cc
-  reports/run_summary.cc
   reports/sweep_table.cc
   reports/text_table.cc
   results/acceptance.cc
+  results/journal.cc
+  results/journal_file.cc
   results/latency_histogram.cc
+  results/model_identity.cc
   results/output_folder.cc
   results/round_line.cc
+  results/run_files.cc
+  results/run_folder.cc
+  results/spool.cc
+  results/summary.cc
   results/top_logits.cc
   results/whole_file.cc
   serve/command.cc

@@ -1,6 +1,7 @@
 #include "launch/command_line.h"
 
 #include <boost/program_options.hpp>
+#include <fmt/ranges.h>
 
 #include <sstream>
 #include <string_view>
@@ -53,9 +54,10 @@ po::options_description flags_of(Command command) {
   add("set", po::value<std::vector<std::string>>()->value_name("KEY=VALUE"), "override a key; may be repeated");
   if (command != Command::kServe) {
     add("output", po::value<std::string>()->value_name("DIR"), "write the result files into this folder");
-    add("overwrite", "replace this command's earlier results there");
+    add("overwrite", "replace this command's earlier results there, once the new ones are whole");
   }
-  if (command == Command::kReplay) add("resume", "continue the replay whose results are there");
+  if (command == Command::kReplay || command == Command::kGenerate)
+    add("resume", "continue the run whose results are there");
   if (command == Command::kBench) add("profile", "add the time of each operation");
   if (command == Command::kPlan) add("ranks", po::value<int>()->value_name("N"), "plan for this many ranks");
   add("help,h", "show this text");
@@ -104,7 +106,7 @@ OutputOptions read_output(const po::variables_map& given) {
 }  // namespace
 
 CommandLine parse_command_line(int argc, const char* const* argv) {
-  if (argc < 2) refuse("name a command\n\n{}", overview());
+  if (argc < 2) refuse("name a command: {}; see 'dspark --help'", fmt::join(kNames<Command>, ", "));
   const std::string_view word = argv[1];
   if (word == "--help" || word == "-h" || word == "help") return {.text_to_print = overview()};
   if (word == "--version") return {.text_to_print = fmt::format("dspark {}\n", version())};

@@ -53,7 +53,7 @@ void run_command(const CommandLine& line, const Experiment& experiment, Job& job
       break;
     case Command::kBench:
       run_bench(experiment, line.profile, job);
-      if (job.world.rank() == 0) write_report(job.output);
+      if (job.world.rank() == 0) write_report(job.output.folder);
       break;
     case Command::kServe:
       run_serve(experiment, job);
@@ -80,6 +80,7 @@ int run_job(const Invocation& invocation, Job& job) {
     return kExitBadInput;
   }
   if (std::fflush(stdout) != 0) fail("cannot write to standard output: {}", std::strerror(errno));
+  if (std::ferror(stdout) != 0) fail("cannot write to standard output; its reader has gone, or its disk is full");
   return kExitDone;
 }
 

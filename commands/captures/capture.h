@@ -3,11 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/bf16.h"
 #include "base/integers.h"
 #include "base/json.h"
 #include "dspark/drafter.h"
@@ -19,6 +21,22 @@ inline std::string label_of(const JsonValue& value) {
   return value.raw().is_number() ? std::to_string(value.integer(0)) : value.text();
 }
 
+/// The groups of a run's requests. Their limits keep a summary small enough to write at a moment's notice.
+inline constexpr size_t kMaxGroups = 1000;
+inline std::string group_of(const JsonValue& line) {
+  constexpr size_t kMaxBytes = 256;
+  const JsonValue value = line["group"];
+  std::string group = value.present() ? label_of(value) : "";
+  if (group.size() > kMaxBytes) value.reject("the limit is " + std::to_string(kMaxBytes) + " bytes");
+  return group;
+}
+
+/// Rows of a capture, copied out of its file as bf16.
+struct TapRows {
+  std::unique_ptr<Bf16[]> values;
+  Taps taps;
+};
+
 /// A token sequence with the target's taps at every position, whatever layout it came from, and without its padding.
 struct Capture {
   std::string name;
@@ -29,8 +47,12 @@ struct Capture {
   std::optional<std::vector<Range>> scored;
   /// Empty: none.
   std::string group;
-  /// One row per token, as yet unread. They lie in `storage`.
+  /// The stored taps, as yet unread: `data` is the first row of any padding, and `rows` counts the tokens. They lie in
+  /// `storage`, which maps `file`.
   Taps taps;
+  /// If set, the taps are FP8 (E4M3), and this has a scale of their `type` for each stored row.
+  const std::byte* scales = nullptr;
+  std::filesystem::path file;
   std::shared_ptr<const void> storage;
   /// The stored rows that were left out, before and after those.
   int left_padding = 0;
@@ -38,10 +60,15 @@ struct Capture {
 
   /// Whether each row holds the target's last state after its taps.
   bool has_last_state() const { return taps.row_stride > int64_t{taps.taps} * taps.width; }
-  /// The taps of these positions. Refuses a value that is NaN, or infinite once it is bf16.
-  Taps read(Range positions) const;
-  /// Changes with the tokens, the scored runs, or a sample of the taps.
+  /// The taps of these positions. Refuses a value that is NaN, or infinite once it is bf16, and a tap that is all zeros
+  /// at two positions in a row, as in a buffer that was never filled.
+  TapRows read(Range positions) const;
+  /// Refuses if the file has changed since it was opened, for then what was read may be a mixture.
+  void check_unchanged() const;
+  /// Changes with the tokens, the scored runs, or the first row of taps.
   uint64_t fingerprint() const;
+  /// Changes with any tap, and so reads them all.
+  uint64_t taps_hash() const;
 };
 
 /// The captures in one writer's files, in the order of their names. It holds none of them open.

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/error.h"
 #include "commands/captures/capture.h"
@@ -18,7 +19,6 @@ namespace {
 
 /// Room for the loss mask of a million tokens, beside other keys.
 constexpr size_t kMaxIndexLineBytes = size_t{8} << 20;
-constexpr size_t kMaxGroupBytes = 256;
 
 std::vector<std::byte> mask_of(const JsonValue& list) {
   if (!list.raw().is_array()) list.reject("must be a list of 0 and 1");
@@ -43,9 +43,15 @@ bool is_not_about_length(const std::string& key) {
 
 }  // namespace
 
-CaptureSet::CaptureSet(const ReplayOptions& options, const DrafterConfig& config)
-    : config_(config), prompt_tokens_(options.prompt_tokens), layout_(open_layout(options.captures, config)) {
+CaptureSet::CaptureSet(const ReplayOptions& options, const DrafterConfig& config, std::shared_ptr<InputWatch> watch)
+    : config_(config),
+      prompt_tokens_(options.prompt_tokens),
+      layout_(open_layout(options.captures, config)),
+      watch_(std::move(watch)),
+      index_file_(options.index) {
+  watch_->check("the number of captures in " + options.captures.string(), size());
   if (options.index.empty()) return;
+  check_index();
   index_.emplace(options.index, kMaxIndexLineBytes);
   read_index(options.skip_bad);
   const size_t unlisted = std::ranges::count(index_places_, 0, &JsonLines::Place::line);
@@ -76,13 +82,18 @@ void CaptureSet::read_index(bool may_match_none) {
   if (unmatched > 1) spdlog::warn("{} lines of the index match no capture", unmatched);
 }
 
+void CaptureSet::check_index() const {
+  if (!index_file_.empty()) watch_->check_file(index_file_);
+}
+
 Capture CaptureSet::open(size_t index) {
   Capture capture = layout_->open(index);
   if (capture.group.size() > kMaxGroupBytes) refuse("{}: its group has over {} bytes", capture.source, kMaxGroupBytes);
   if (index_ && index_places_[index].line != 0) {
     index_->seek(index_places_[index]);
     const std::optional<JsonValue> line = index_->next();
-    if (!line) refuse("{}: the index changed during the run", index_->origin());
+    check_index();
+    if (!line) refuse("{}: the line can no longer be read", index_->origin());
     apply_index_line(*line, capture);
   }
   if (!capture.scored && prompt_tokens_) capture.scored = after_prompt(*prompt_tokens_, capture);
@@ -92,6 +103,9 @@ Capture CaptureSet::open(size_t index) {
         "replay.prompt_tokens, or give it prompt_tokens or a loss_mask in replay.index, which dspark-index writes",
         capture.source);
   }
+  const uint64_t state = file_stamp(capture.file) ^ capture.fingerprint();
+  capture.check_unchanged();
+  watch_->check(capture.source, state);
   return capture;
 }
 
@@ -113,10 +127,7 @@ void CaptureSet::apply_index_line(const JsonValue& line, Capture& capture) const
     }
   }
 
-  if (const JsonValue group = line["group"]; group.present()) {
-    capture.group = label_of(group);
-    if (capture.group.size() > kMaxGroupBytes) group.reject(fmt::format("the limit is {} bytes", kMaxGroupBytes));
-  }
+  capture.group = group_of(line);
   for (const TapLayerKey& key : kTapLayerKeys) {
     const JsonValue layers = line[key.name];
     if (layers.present()) check_tap_layers(layers, key, capture.has_last_state(), config_, index_->origin());

@@ -4,7 +4,6 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "runtime/drafter/packed_taps.h"
 
 namespace dspark {
 namespace {
@@ -58,7 +57,7 @@ void read_columns(const Columns& columns, const DrafterConfig& config, Capture& 
     refuse("{}: its {} tokens exceed the drafter's max_position_embeddings of {}; shorten it", capture.source,
            rows.size(), config.max_positions);
   }
-  capture.taps = row_range(capture.taps, rows);
+  capture.taps.rows = rows.size();
   capture.left_padding = rows.begin;
   capture.right_padding = stored.end - rows.end;
 

@@ -125,6 +125,7 @@ Capture DeepSpecLayout::open(size_t index) const {
                            .type = type_,
                            .taps = config_.taps(),
                            .width = config_.tap_width},
+                  .file = folder_ / file_name,
                   .storage = shard};
   read_columns({.tokens = {bytes_of(deepspec::kInputIds), sizeof(int32_t)},
                 .attention_mask = Column{bytes_of(deepspec::kAttentionMask)},

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "commands/captures/columns.h"
 #include "commands/captures/tap_layers.h"
 #include "model/checkpoint/safetensors.h"
@@ -38,7 +39,19 @@ Column column_of(const StoredTensor& tensor, int64_t rows) {
   refuse("{}: {} is {}, but must be I64, I32, U8 or BOOL", tensor.file.string(), tensor.name, tensor.dtype);
 }
 
-Taps locate_taps(const StoredTensor& states, const DrafterConfig& config) {
+/// speculators stores FP8 taps with a scale for each token.
+const StoredTensor* fp8_scales(const SafetensorsFile& file, const StoredTensor& states) {
+  if (states.dtype != "F8_E4M3" || states.shape.empty()) return nullptr;
+  const StoredTensor& scales = file.tensor("hidden_states_scales");
+  if (scales.shape.empty() || scales.shape[0] != states.shape[0] ||
+      std::ssize(scales.bytes) != states.shape[0] * size_of(scales.float_type())) {
+    refuse("{}: hidden_states_scales has shape [{}], but must have one scale a token: [{}, 1, 1]", file.path().string(),
+           fmt::join(scales.shape, ", "), states.shape[0]);
+  }
+  return &scales;
+}
+
+Taps locate_taps(const StoredTensor& states, FloatType type, const DrafterConfig& config) {
   using Shape = std::vector<int64_t>;
   const int64_t rows = states.shape.empty() ? 0 : states.shape[0];
   const int64_t taps = config.taps();
@@ -51,7 +64,7 @@ Taps locate_taps(const StoredTensor& states, const DrafterConfig& config) {
         states.file.string(), fmt::join(states.shape, ", "), taps, width, taps * width, taps + 1);
   }
   return {.data = states.bytes.data(),
-          .type = states.float_type(),
+          .type = type,
           .taps = config.taps(),
           .width = config.tap_width,
           .row_stride = (has_last_state ? taps + 1 : taps) * width};
@@ -103,7 +116,9 @@ VllmLayout::VllmLayout(const fs::path& path, DrafterConfig config) : config_(std
 
 void VllmLayout::add(const fs::path& file) {
   starts_.push_back(names_.size());
-  names_ += file.stem().string() + '\0';
+  const std::string name = as_utf8(file.stem().native());
+  if (name != file.stem()) odd_stems_[name] = file.stem();
+  names_ += name + '\0';
 }
 
 std::optional<size_t> VllmLayout::find(const std::string& name) const {
@@ -113,13 +128,19 @@ std::optional<size_t> VllmLayout::find(const std::string& name) const {
 }
 
 Capture VllmLayout::open(size_t index) const {
-  const auto file = std::make_shared<const SafetensorsFile>(folder_ / (name(index) + extension_));
-  Capture capture{.name = name(index), .source = file->path().string(), .storage = file};
+  Capture capture{.name = name(index)};
+  capture.file =
+      folder_ / ((odd_stems_.contains(capture.name) ? odd_stems_.at(capture.name) : capture.name) + extension_);
+  capture.source = capture.file;
+  const auto file = std::make_shared<const SafetensorsFile>(capture.file);
+  capture.storage = file;
   if (!file->contains("hidden_states") || !file->contains("token_ids")) {
     refuse("{}: not a capture, which has the tensors hidden_states and token_ids", capture.source);
   }
   const StoredTensor& states = file->tensor("hidden_states");
-  capture.taps = locate_taps(states, config_);
+  const StoredTensor* scales = fp8_scales(*file, states);
+  if (scales != nullptr) capture.scales = scales->bytes.data();
+  capture.taps = locate_taps(states, (scales != nullptr ? *scales : states).float_type(), config_);
   check_recorded_layers(*file, capture, config_);
   if (file->metadata().contains("group")) capture.group = file->metadata().at("group");
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,6 +34,8 @@ class VllmLayout final : public CaptureLayout {
   std::string names_;
   /// Where each name starts, in the order of the names.
   std::vector<size_t> starts_;
+  /// The stems that are not UTF-8, by the names that stand for them.
+  std::map<std::string, std::string> odd_stems_;
 };
 
 }  // namespace dspark

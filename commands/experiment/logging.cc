@@ -9,23 +9,47 @@
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <set>
 #include <tuple>
+#include <utility>
+
+#include "base/printable.h"
 
 namespace dspark {
 namespace {
 
 /// One write per line keeps the lines of different ranks whole.
 void print_line(std::string_view label, std::string_view message) {
-  const std::string line = fmt::format("dspark: {}{}\n", label, message);
+  const std::string line = fmt::format("dspark: {}{}\n", label, printable(message));
   std::ignore = write(STDERR_FILENO, line.data(), line.size());
 }
 
 class StandardErrorSink final : public spdlog::sinks::base_sink<std::mutex> {
+ public:
+  void start_remembering() {
+    const std::scoped_lock lock(mutex_);
+    remembers_ = true;
+  }
+  std::vector<std::string> take_warnings() {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(warnings_, {});
+  }
+
+ private:
   void sink_it_(const spdlog::details::log_msg& entry) override {
-    print_line(entry.level == spdlog::level::warn ? "warning: " : "", {entry.payload.data(), entry.payload.size()});
+    const std::string message(entry.payload.data(), entry.payload.size());
+    const bool warns = entry.level == spdlog::level::warn;
+    if (remembers_ && warns) warnings_.push_back(message);
+    if (!remembers_ || shown_.insert(message).second) print_line(warns ? "warning: " : "", message);
   }
   void flush_() override {}
+
+  bool remembers_ = false;
+  std::set<std::string> shown_;
+  std::vector<std::string> warnings_;
 };
+
+const auto kSink = std::make_shared<StandardErrorSink>();
 
 ucs_log_func_rc_t print_ucx_message(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
                                     ucs_log_level_t /*level*/, const ucs_log_component_config_t* /*component*/,
@@ -41,11 +65,20 @@ ucs_log_func_rc_t print_ucx_message(const char* /*file*/, unsigned /*line*/, con
 void start_logging() {
   // Left alone, UCX logs to standard output, among the results.
   if (std::getenv("UCX_LOG_FILE") == nullptr) ucs_log_push_handler(print_ucx_message);
-  spdlog::set_default_logger(std::make_shared<spdlog::logger>("dspark", std::make_shared<StandardErrorSink>()));
+  spdlog::set_default_logger(std::make_shared<spdlog::logger>("dspark", kSink));
 }
 
 void log_as_rank(int rank) { spdlog::set_level(rank == 0 ? spdlog::level::info : spdlog::level::err); }
 
+void log_each_line_once() { kSink->start_remembering(); }
+
+std::vector<std::string> take_warnings() { return kSink->take_warnings(); }
+
 void print_error(std::string_view message) { print_line("", message); }
+
+bool print_text(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  return std::fflush(stdout) == 0 && std::ferror(stdout) == 0;
+}
 
 }  // namespace dspark

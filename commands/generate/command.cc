@@ -1,71 +1,133 @@
 #include "commands/generate/command.h"
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <optional>
 
+#include "collectives/sharing.h"
+#include "commands/experiment/logging.h"
 #include "commands/generate/preparation.h"
 #include "commands/generate/relayed_drafter.h"
-#include "commands/generate/results.h"
+#include "commands/generate/request_results.h"
 #include "commands/generate/summary_text.h"
+#include "commands/results/model_identity.h"
+#include "commands/results/run_files.h"
 #include "commands/sweep/sweep.h"
 #include "runtime/drafter/local_drafter.h"
 
 namespace dspark {
 namespace {
 
-class GenerateCommand {
+/// How far a prompt has come. With `generate.compare_plain`, it is completed twice.
+enum class Stage : uint8_t { kWaiting, kCompleted, kCompared };
+
+class GenerateCommand final : public PreparedRun {
  public:
-  /// Checks all that can be checked without weights. Changes no result.
-  GenerateCommand(const Experiment& experiment, Job& job) : job_(job) {
+  GenerateCommand(const Experiment& experiment, Job& job, InputWatch& watch, bool prints_completions)
+      : job_(job), watch_(watch), prints_completions_(prints_completions) {
     auto remote = experiment.drafts_remotely() ? std::make_unique<RelayedDrafter>(experiment, job.world) : nullptr;
     job.world.agree([&] {
+      watch_models(watch, experiment.drafter);
       prepared_.emplace(experiment, remote ? std::optional(remote->info()) : std::nullopt);
       if (!leads()) return;
-      if (experiment.generate.captures && job.output.folder.empty()) refuse("generate.captures needs --output");
-      prompts_ = read_prompts(experiment.generate, prepared_->target, prepared_->max_positions());
-      folder_.emplace(job.output, GenerateResults::files(experiment.generate));
-      if (experiment.generate.captures) GenerateResults::check_captures(*folder_, prompts_);
+      if (options().captures && job.output.folder.empty()) refuse("generate.captures needs --output");
+      watch.check_file(options().prompts);
+      prompts_ = read_prompts(options(), prepared_->target, prepared_->max_positions());
+      watch.check_file(options().prompts);
     });
     share_prompts(prompts_, job.world);
+    stages_.resize(prompts_.size());
+    outputs_.resize(prompts_.size());
     job.world.agree([&] { setup_ = prepared_->target_setup(prompts_); });
-    if (!remote) return;
-    const auto longest =
-        std::ranges::max_element(prompts_, {}, [](const Prompt& prompt) { return prompt.tokens.size(); });
-    remote->check_serves({.temperature = setup_.decoding.temperature,
-                          .reserve_tokens = reservation_of(*longest, experiment.generate, 0)});
-    drafter_ = std::move(remote);
+    if (remote) {
+      const auto longest =
+          std::ranges::max_element(prompts_, {}, [](const Prompt& prompt) { return prompt.tokens.size(); });
+      const int tokens = std::min(reservation_of(*longest, options(), 0), remote->info().max_positions - 1);
+      remote->check_serves({.temperature = setup_.decoding.temperature, .reserve_tokens = tokens});
+      drafter_ = std::move(remote);
+    }
+    job.world.agree([&] {
+      if (leads()) open_journal();
+    });
+    share(stages_, job.world);
+    const Stage last = options().compare_plain ? Stage::kCompared : Stage::kCompleted;
+    const int had_finished = job.world.gather_value<int>(leads() && journal_->complete() ? 1 : 0).front();
+    complete_ = had_finished == 1 && std::ranges::min(stages_) == last;
   }
 
-  /// Returns the summary on rank 0.
-  ResultJson run(bool prints_completions) {
-    if (setup_.drafts > 0 && !drafter_) start_drafter();
-    target_.emplace(setup_, job_.world);
-    job_.world.agree([&] {
-      if (leads()) results_.emplace(*folder_, job_.shutdown_hook, experiment().generate, target_->spec(), facts());
-    });
+  ResultJson check() override { return leads() && complete_ ? journal_->summary() : ResultJson(); }
 
-    ResultJson figures;
+  ResultJson run() override {
+    if (!complete_) {
+      if (setup_.drafts > 0 && !drafter_) start_drafter();
+      target_.emplace(setup_, job_.world);
+      job_.world.agree([&] { watch_models(watch_, experiment().drafter); });
+      const auto passes = [&] {
+        complete_prompts(Stage::kWaiting, drafter_.get(), options());
+        GenerateOptions plain = options();
+        plain.captures = false;
+        if (plain.compare_plain) complete_prompts(Stage::kCompleted, nullptr, plain);
+      };
+      job_.world.agree([&] { leads() ? journal_->run(job_.shutdown_hook, facts(), passes) : passes(); });
+    }
+    ResultJson summary;
     job_.world.agree([&] {
-      try {
-        figures = measure(prints_completions);
-      } catch (const std::exception& error) {
-        if (results_) results_->stop(error.what());
-        throw;
-      }
+      if (leads()) summary = journal_->finish(ResultJson::object());
     });
-    return leads() ? results_->complete(std::move(figures)) : ResultJson();
+    return summary;
   }
 
  private:
   bool leads() const { return job_.world.rank() == 0; }
   const Experiment& experiment() const { return prepared_->experiment; }
+  const GenerateOptions& options() const { return experiment().generate; }
+  TargetShardSpec target_spec() const { return {setup_, prepared_->target, {job_.world.rank(), job_.world.size()}}; }
+
+  ResultJson identity() const {
+    // Of a drafter that is remote, or that only says what to capture, no more is known than its taps.
+    ResultJson fingerprints{{"target", target_fingerprint(target_spec())}, {"drafter", to_text(setup_.taps.layers)}};
+    if (setup_.drafts > 0 && !drafter_) {
+      const DrafterOptions& drafter = experiment().drafter;
+      fingerprints["drafter"] = drafter_fingerprint(drafter, read_drafter_config(drafter.path));
+    }
+    return {{"command", "generate"}, {"experiment", to_json(experiment())}, {"fingerprints", fingerprints}};
+  }
+
+  void open_journal() {
+    std::vector<std::string> growing{kRoundsFile, kOutputsFile};
+    if (options().captures) growing.emplace_back(kCaptureIndexFile);
+    std::vector<std::string> captures;
+    std::map<std::string_view, size_t> places;
+    for (const Prompt& prompt : prompts_) {
+      if (options().captures) captures.push_back(capture_file_of(prompt.id));
+      places.emplace(prompt.id, places.size());
+    }
+    journal_.emplace(job_.output, identity(), growing, std::move(captures));
+    const auto check_prompt = [&](const FinishedRequest& request) {
+      const std::string file = options().prompts;
+      if (!places.contains(request.id)) refuse("{}: the finished prompt {} is gone", file, request.id);
+      const size_t place = places.at(request.id);
+      if (request.input != fingerprint(prompts_[place]) || request.group != prompts_[place].group) {
+        refuse("{}: the tokens or the group of the finished prompt {} have changed", file, request.id);
+      }
+      advance(place, request);
+    };
+    journal_->resume(check_prompt, [&](const JsonValue&, const Journal::Take&) {
+      refuse("{} has no {}, so its prompts cannot be checked", journal_->folder().string(), kJournalFile);
+    });
+  }
+
+  void advance(size_t place, const FinishedRequest& request) {
+    stages_[place] = request.plain ? Stage::kCompared : Stage::kCompleted;
+    outputs_[place] = request.output;
+  }
 
   /// Its cache leaves room for a target's cache of as many tokens.
   void start_drafter() {
     DrafterOptions options = setup_.runtime;
     job_.world.agree([&] {
-      const TargetShardSpec target(setup_, prepared_->target, {job_.world.rank(), job_.world.size()});
+      const TargetShardSpec target = target_spec();
       // Under a window, it needs less than the target.
       const int64_t ring = cache_footprint(kNoWindow, options, read_drafter_config(options.path));
       options.least_cache_tokens = std::min(options.least_cache_tokens, ring);
@@ -80,45 +142,53 @@ class GenerateCommand {
     json["cache_tokens"] = target_->cache_tokens();
     if (const auto* local = dynamic_cast<LocalDrafter*>(drafter_.get())) json["memory"] = to_json(local->memory());
     json["target_memory"] = to_json(target_->memory());
-    json["experiment"] = to_json(experiment());
     return json;
   }
 
-  ResultJson measure(bool prints_completions) {
-    GenerateOptions options = experiment().generate;
-    const uint64_t seed = experiment().sampling.seed;
-    std::vector<std::vector<int32_t>> outputs(options.compare_plain ? prompts_.size() : 0);
-    const GenerationReport report = generate(*target_, drafter_.get(), prompts_, options, seed, [&](Completion done) {
-      const Prompt& prompt = prompts_[done.index];
-      if (leads()) results_->add(prompt, done);
-      if (leads() && prints_completions && prompt.is_text) fmt::print("{}", completion_text(prompt, done));
-      if (options.compare_plain) outputs[done.index] = std::move(done.tokens);
+  /// Takes the prompts that are at `stage` to the next.
+  void complete_prompts(Stage stage, Drafter* drafter, const GenerateOptions& options) {
+    std::vector<size_t> places;
+    std::vector<Prompt> pending;
+    for (size_t place = 0; place < prompts_.size(); ++place) {
+      if (stages_[place] != stage) continue;
+      places.push_back(place);
+      pending.push_back(prompts_[place]);
+    }
+    bool has_drafter = true;
+    const auto on_finish = [&](const Completion& done) {
+      const Prompt& prompt = pending[done.index];
+      FinishedRequest request = journal_entry(prompt, done, options);
+      request.plain = stage == Stage::kCompleted;
+      request.identical = request.plain && request.output == outputs_[places[done.index]];
+      advance(places[done.index], request);
+      if (!leads()) return;
+      if (!done.drafter_failure.empty() && std::exchange(has_drafter, false)) {
+        journal_->note({{"drafter_failure", done.drafter_failure}});
+      }
+      journal_->add(request, request.plain ? RequestFiles() : files_of(prompt, done, options, target_->spec()));
+      if (request.plain || !prints_completions_ || !prompt.is_text) return;
+      if (!print_text(completion_text(prompt, done)) && journal_->folder().empty())
+        fail("cannot write to standard output");
+    };
+    generate(*target_, drafter, pending, options, experiment().sampling.seed, on_finish, [&] {
+      if (leads()) journal_->refresh();
     });
-    ResultJson figures = to_json(report);
-    figures["drafter_failure"] = report.drafter_failure.empty() ? ResultJson() : ResultJson(report.drafter_failure);
-    figures["plain"] = nullptr;
-    if (!options.compare_plain) return figures;
-
-    options.captures = false;
-    int64_t identical = 0;
-    const GenerationReport plain = generate(*target_, nullptr, prompts_, options, seed, [&](const Completion& done) {
-      identical += done.tokens == outputs[done.index] ? 1 : 0;
-    });
-    figures["plain"] = to_json(plain);
-    figures["plain"]["speedup"] = report.tokens_per_second() / plain.tokens_per_second();
-    figures["plain"]["identical_outputs"] = identical;
-    return figures;
   }
 
   Job& job_;
+  InputWatch& watch_;
+  bool prints_completions_;
   std::optional<Preparation> prepared_;
   std::vector<Prompt> prompts_;
+  /// For each prompt: its stage, and the hash of its output.
+  std::vector<Stage> stages_;
+  std::vector<uint64_t> outputs_;
+  bool complete_ = false;
   TargetSetup setup_;
   std::unique_ptr<Drafter> drafter_;
   std::optional<Target> target_;
-  // Only on rank 0.
-  std::optional<OutputFolder> folder_;
-  std::optional<GenerateResults> results_;
+  /// Only on rank 0.
+  std::optional<Journal> journal_;
 };
 
 }  // namespace
@@ -130,12 +200,11 @@ void run_generate(const Experiment& experiment, Job& job) {
           "sweep.weights and sweep.kv_cache cannot change generate.remote_drafter, whose server chooses its formats");
     }
   });
-  const bool prints_completions = !experiment.sweep.wanted();
-  run_once_or_sweep(
-      {"generate", [](const Experiment& point, Job& part) { const GenerateCommand checked(point, part); },
-       [&](const Experiment& point, Job& part) { return GenerateCommand(point, part).run(prints_completions); },
-       generation_text},
-      experiment, job);
+  InputWatch watch;
+  const auto prepare = [&](const Experiment& point, Job& part) {
+    return std::make_unique<GenerateCommand>(point, part, watch, /*prints_completions=*/!experiment.sweep.wanted());
+  };
+  run_once_or_sweep({"generate", prepare, generation_text}, experiment, job);
 }
 
 }  // namespace dspark

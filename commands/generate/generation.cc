@@ -32,17 +32,15 @@ class Generation {
       : target_(target), speculation_(drafter), prompts_(prompts), options_(options), seed_(seed) {}
 
   // Prompts get one pass for each of the others', so a long one delays them by no more than a chunk at a time.
-  GenerationReport run(const std::function<void(Completion)>& on_finish) {
+  void run(const std::function<void(Completion)>& on_finish, const std::function<void()>& after_step) {
     for (admit(); !active_.empty(); admit()) {
       prefill();
       decode();
       retire(on_finish);
+      after_step();
     }
     if (next_ < prompts_.size())
       fail("prompt {}: the cache has no room for it, though it is empty", prompts_[next_].id);
-    report_.draft = speculation_.time();
-    report_.drafter_failure = speculation_.failure();
-    return report_;
   }
 
  private:
@@ -65,19 +63,24 @@ class Generation {
     std::vector<ActiveRequest*> active_requests;
     std::vector<Target::SequenceInput> inputs;
     int room = target_.spec().prompt_blocks() * kPromptBlockRows;
+    int all_rows = 0;
     for (ActiveRequest& active : active_) {
       const int rows = std::min(room, static_cast<int>(active.unread().size()));
       if (rows == 0) continue;
       active_requests.push_back(&active);
       inputs.push_back({active.request, active.unread().first(rows)});
+      all_rows += rows;
       room -= round_up(rows, kPromptBlockRows);
     }
     if (active_requests.empty()) return;
 
     const Stopwatch stopwatch;
     const std::vector<TargetReply> replies = blaming(active_requests, [&] { return target_.prefill(inputs); });
-    report_.prefill += stopwatch.elapsed();
-    for (size_t i = 0; i < active_requests.size(); ++i) advance(*active_requests[i], {}, replies[i]);
+    const Seconds time = stopwatch.elapsed();
+    for (size_t i = 0; i < active_requests.size(); ++i) {
+      active_requests[i]->result.cost.prefill_s += time.count() * std::ssize(inputs[i].tokens) / all_rows;
+      advance(*active_requests[i], {}, replies[i]);
+    }
   }
 
   void decode() {
@@ -92,18 +95,21 @@ class Generation {
     }
     if (active_requests.empty()) return;
 
-    const Stopwatch stopwatch;
     const std::vector<Draft> drafts = blaming(active_requests, [&] { return speculation_.propose(requests, anchors); });
-    if (!drafts[0].tokens.empty())
-      report_.draft_times.add(stopwatch.elapsed(), static_cast<int>(active_requests.size()));
+    const Seconds time = speculation_.take_time();
+    const auto drafted = std::ranges::count_if(drafts, [](const Draft& draft) { return !draft.tokens.empty(); });
     const std::vector<TargetReply> replies = verify(active_requests, anchors, drafts);
     for (size_t i = 0; i < active_requests.size(); ++i) {
+      Completion& result = active_requests[i]->result;
+      const int position = active_requests[i]->length;
       const int accepted = replies[i].kept - 1;
-      if (!drafts[i].tokens.empty()) {
-        active_requests[i]->result.rounds.push_back(
-            {active_requests[i]->length, {drafts[i].tokens, drafts[i].confidence}, accepted});
-      }
+      const int64_t had = result.cost.new_tokens;
       advance(*active_requests[i], std::span(drafts[i].tokens).first(accepted), replies[i]);
+      result.cost.draft_s += time.count() / std::ssize(active_requests);
+      if (drafts[i].tokens.empty()) continue;
+      result.rounds.push_back({position, {drafts[i].tokens, drafts[i].confidence}, accepted});
+      result.cost.round_tokens += result.cost.new_tokens - had;
+      result.cost.draft_steps.add(time, static_cast<int>(drafted));
     }
   }
 
@@ -119,8 +125,11 @@ class Generation {
     }
     const Stopwatch stopwatch;
     std::vector<TargetReply> replies = blaming(active_requests, [&] { return target_.verify(inputs); });
-    report_.verify += stopwatch.elapsed();
-    report_.verify_times.add(stopwatch.elapsed(), static_cast<int>(active_requests.size()));
+    const Seconds time = stopwatch.elapsed();
+    for (ActiveRequest* active : active_requests) {
+      active->result.cost.verify_s += time.count() / std::ssize(active_requests);
+      active->result.cost.verify_steps.add(time, static_cast<int>(active_requests.size()));
+    }
     return replies;
   }
 
@@ -137,14 +146,15 @@ class Generation {
       active.result.top_logits.emplace_back(std::span(reply.logits).subspan(i * vocabulary, vocabulary),
                                             options_.top_logits);
     }
-    if (!active.finished) speculation_.extend(active.request, reply.taps);
+    if (!active.finished) speculation_.extend(active.request, reply.taps, active.length);
+    active.result.cost.draft_s += speculation_.take_time().count();
   }
 
   void emit(ActiveRequest& active, int32_t token) {
     active.result.tokens.push_back(token);
     active.finished = std::ssize(active.result.tokens) == options_.max_new_tokens ||
                       std::ranges::count(options_.stop_tokens.value(), token) > 0;
-    ++report_.new_tokens;
+    ++active.result.cost.new_tokens;
     progress_.advance(active.finished ? options_.max_new_tokens - std::ssize(active.result.tokens) + 1 : 1);
   }
 
@@ -153,6 +163,7 @@ class Generation {
       if (!active.finished) continue;
       speculation_.close(active.request);
       target_.close(active.request);
+      active.result.drafter_failure = speculation_.failure();
       on_finish(std::move(active.result));
     }
     std::erase_if(active_, [](const ActiveRequest& active) { return active.finished; });
@@ -179,7 +190,6 @@ class Generation {
 
   size_t next_ = 0;
   std::vector<ActiveRequest> active_;
-  GenerationReport report_;
 };
 
 }  // namespace
@@ -188,10 +198,10 @@ int reservation_of(const Prompt& prompt, const GenerateOptions& options, int dra
   return static_cast<int>(prompt.tokens.size()) + options.max_new_tokens + drafts;
 }
 
-GenerationReport generate(Target& target, Drafter* drafter, std::span<const Prompt> prompts,
-                          const GenerateOptions& options, uint64_t seed,
-                          const std::function<void(Completion)>& on_finish) {
-  return Generation(target, drafter, prompts, options, seed).run(on_finish);
+void generate(Target& target, Drafter* drafter, std::span<const Prompt> prompts, const GenerateOptions& options,
+              uint64_t seed, const std::function<void(Completion)>& on_finish,
+              const std::function<void()>& after_step) {
+  Generation(target, drafter, prompts, options, seed).run(on_finish, after_step);
 }
 
 }  // namespace dspark

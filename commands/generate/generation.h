@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "commands/generate/prompts.h"
-#include "commands/results/latency_histogram.h"
+#include "commands/results/finished_request.h"
 #include "commands/results/top_logits.h"
 #include "dspark/drafter.h"
 #include "runtime/target/target.h"
@@ -31,20 +31,10 @@ struct Completion {
   std::vector<TopLogits> top_logits;
   /// With `generate.captures`, on rank 0: those of each token that the target has processed, the prompt's included.
   std::vector<Bf16> taps;
-};
-
-struct GenerationReport {
-  int64_t new_tokens = 0;
-  /// Between them, all the time that the models took.
-  Seconds prefill{};
-  Seconds draft{};
-  Seconds verify{};
-  LatencyHistogram draft_times;
-  LatencyHistogram verify_times;
-  /// Why drafting ended early, if it did.
+  /// Between them, the requests' costs hold all the time that the models took.
+  RequestCost cost;
+  /// Why drafting had ended by then, if it had.
   std::string drafter_failure;
-
-  double tokens_per_second() const { return static_cast<double>(new_tokens) / (prefill + draft + verify).count(); }
 };
 
 /// The target's tokens that a prompt needs room for.
@@ -53,8 +43,8 @@ int reservation_of(const Prompt& prompt, const GenerateOptions& options, int dra
 /// Completes the prompts, in batches that requests join and leave between passes. Without a drafter it decodes plainly.
 /// `options.stop_tokens` must be set.
 /// Every rank calls it with the same values: nothing that it decides depends on a clock, so all make the same calls.
-GenerationReport generate(Target& target, Drafter* drafter, std::span<const Prompt> prompts,
-                          const GenerateOptions& options, uint64_t seed,
-                          const std::function<void(Completion)>& on_finish);
+void generate(
+    Target& target, Drafter* drafter, std::span<const Prompt> prompts, const GenerateOptions& options, uint64_t seed,
+    const std::function<void(Completion)>& on_finish, const std::function<void()>& after_step = [] {});
 
 }  // namespace dspark

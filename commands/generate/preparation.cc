@@ -72,10 +72,6 @@ Preparation::Preparation(Experiment given, const std::optional<DrafterInfo>& rem
   check_tokens(experiment.generate, target.vocabulary);
 }
 
-int Preparation::max_positions() const {
-  return drafts() > 0 ? std::min(target.max_positions, drafter->max_positions) : target.max_positions;
-}
-
 DrafterOptions Preparation::drafter_options(std::span<const Prompt> prompts) const {
   DrafterOptions options = experiment.drafter;
   options.probabilities = experiment.sampling.temperature > 0;

@@ -54,19 +54,22 @@ std::vector<int32_t> read_tokens(const JsonValue& line, const std::string& origi
 std::vector<Prompt> read_prompts(const GenerateOptions& options, const TargetConfig& config, int max_positions) {
   std::vector<Prompt> prompts;
   std::set<std::string> ids;
+  std::set<std::string> groups;
   size_t total = 0;
   JsonLines lines(options.prompts, kJsonTreeLimits.bytes);
   while (const std::optional<JsonValue> line = lines.next()) {
-    refuse_misspelt_keys(*line, {"id", "token_ids"});
+    refuse_misspelt_keys(*line, {"id", "token_ids", "group"});
     // Beside token_ids the text is not read, so a key such as "next" is the user's own.
     if (!(*line)["token_ids"].present()) refuse_misspelt_keys(*line, {"text"});
-    const Prompt& prompt =
-        prompts.emplace_back(Prompt{read_id((*line)["id"], options.captures),
-                                    read_tokens(*line, lines.origin(), config), !(*line)["token_ids"].present()});
+    const Prompt& prompt = prompts.emplace_back(Prompt{read_id((*line)["id"], options.captures),
+                                                       read_tokens(*line, lines.origin(), config),
+                                                       !(*line)["token_ids"].present(), group_of(*line)});
+    if (!prompt.group.empty()) groups.insert(prompt.group);
+    if (groups.size() > kMaxGroups) (*line)["group"].reject(fmt::format("a run has at most {} groups", kMaxGroups));
     if (!ids.insert(prompt.id).second) (*line)["id"].reject("an earlier prompt has that id");
     if (prompt.tokens.empty()) refuse("{}: the prompt is empty; give it at least one token", lines.origin());
     if (std::ssize(prompt.tokens) + options.max_new_tokens > max_positions) {
-      refuse("{}: the prompt is too long: its {} tokens and {} new ones exceed the {} positions that the models have",
+      refuse("{}: the prompt is too long: its {} tokens and {} new ones exceed the {} positions that the target has",
              lines.origin(), prompt.tokens.size(), options.max_new_tokens, max_positions);
     }
     total += prompt.tokens.size();

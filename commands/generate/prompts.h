@@ -13,8 +13,11 @@ namespace dspark {
 struct Prompt {
   std::string id;
   std::vector<int32_t> tokens;
-  /// Whether it came as text, and so is answered with text too. Only rank 0 knows.
+  // Only rank 0 knows these.
+  /// Whether it came as text, and so is answered with text too.
   bool is_text = false;
+  /// Empty: none.
+  std::string group;
 };
 
 /// Reads `generate.prompts`. Refuses, by line, a prompt that is empty, is outside the vocabulary, or with its new

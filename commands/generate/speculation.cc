@@ -23,9 +23,10 @@ void Speculation::attempt(const Call& call) {
   time_ += stopwatch.elapsed();
 }
 
-bool Speculation::open(int request, const RequestOptions& options) {
+bool Speculation::open(int request, RequestOptions options) {
   bool waits = false;
   attempt([&] {
+    options.reserve_tokens = std::min(options.reserve_tokens, drafter_->info().max_positions - 1);
     try {
       if (drafter_->can_reserve(options.reserve_tokens)) requests_.emplace(request, drafter_->open(options));
     } catch (const CacheFull&) {  // NOLINT(bugprone-empty-catch): a server gave the room to another of its clients
@@ -36,8 +37,15 @@ bool Speculation::open(int request, const RequestOptions& options) {
   return !waits;
 }
 
-void Speculation::extend(int request, const Taps& taps) {
-  if (requests_.contains(request)) attempt([&] { requests_.at(request).extend(taps); });
+void Speculation::extend(int request, const Taps& taps, int length) {
+  if (!requests_.contains(request)) return;
+  if (const int limit = drafter_->info().max_positions; length >= limit) {
+    spdlog::warn("a request has outgrown the drafter's max_position_embeddings of {}, and goes on without drafts",
+                 limit);
+    close(request);
+    return;
+  }
+  attempt([&] { requests_.at(request).extend(taps); });
 }
 
 std::vector<Draft> Speculation::propose(std::span<const int> requests, std::span<const int32_t> anchors) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/clock.h"
@@ -18,20 +19,21 @@ class DrafterLost : public RunError {
 };
 
 /// The drafter's side of the target's requests, under the target's ids. It takes every call alike when there is no
-/// drafter, or no longer one.
+/// drafter, or no longer one. A request that outgrows the drafter's positions goes on without drafts.
 class Speculation {
  public:
   explicit Speculation(Drafter* drafter) : drafter_(drafter) {}
 
   /// Returns false if the request should wait for the others to make room. With no others, it goes without drafts.
-  [[nodiscard]] bool open(int request, const RequestOptions& options);
-  void extend(int request, const Taps& taps);
+  [[nodiscard]] bool open(int request, RequestOptions options);
+  /// `length` is that of the context with these taps.
+  void extend(int request, const Taps& taps, int length);
   /// A draft for each request, which is empty if there is none to be had.
   std::vector<Draft> propose(std::span<const int> requests, std::span<const int32_t> anchors);
   void close(int request) { requests_.erase(request); }
 
-  /// That the drafter has taken.
-  Seconds time() const { return time_; }
+  /// What the drafter has taken since the last call.
+  Seconds take_time() { return std::exchange(time_, {}); }
   /// Empty unless the drafter was lost.
   const std::string& failure() const { return failure_; }
 

@@ -3,18 +3,16 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
-#include <cctype>
-
+#include "base/printable.h"
+#include "commands/reports/acceptance_table.h"
 #include "commands/reports/figure_text.h"
 #include "commands/reports/low_acceptance.h"
 
 namespace dspark {
 
 std::string completion_text(const Prompt& prompt, const Completion& completion) {
-  std::string text = fmt::format("[{}] {}{}\n\n", prompt.id, text_of(prompt.tokens), text_of(completion.tokens));
-  std::ranges::replace_if(text, [](unsigned char c) { return std::iscntrl(c) != 0 && c != '\n' && c != '\t'; }, '?');
-  return text;
+  const std::string text = text_of(prompt.tokens) + text_of(completion.tokens);
+  return fmt::format("[{}] {}\n\n", printable(prompt.id), printable(text, "\n\t"));
 }
 
 std::string generation_text(const ResultJson& summary) {
@@ -30,9 +28,12 @@ std::string generation_text(const ResultJson& summary) {
                         interval.is_null() ? "" : fmt::format(" (95% interval {})", interval_text(interval)),
                         figure(summary, "rounds"),
                         fmt::join(summary.at("acceptance_by_position").get<std::vector<double>>(), " "));
+    text +=
+        fmt::format("Up to the outputs' ends, a round emitted {:.3f} tokens.\n", figure(summary, "emitted_per_round"));
+    if (!summary.at("acceptance_by_group").empty()) text += acceptance_table(summary);
   }
   if (const ResultJson& failure = summary.at("drafter_failure"); !failure.is_null()) {
-    text += fmt::format("Drafting ended early: {}.\n", failure.get<std::string>());
+    text += fmt::format("Drafting ended early: {}.\n", printable(failure.get<std::string>()));
   }
   if (const ResultJson& plain = summary.at("plain"); !plain.is_null()) {
     text += fmt::format("Plain decoding gave {:.1f} tokens/s, so drafting made it {:.2f} times as fast.",

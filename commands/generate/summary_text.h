@@ -7,7 +7,7 @@
 
 namespace dspark {
 
-/// A text prompt and its completion, for a terminal. Control characters other than line ends and tabs show as '?'.
+/// A text prompt and its completion, for a terminal. Of its control characters, only line ends and tabs stay.
 std::string completion_text(const Prompt& prompt, const Completion& completion);
 
 /// The figures of `generate`'s summary.json, as a few lines for people.

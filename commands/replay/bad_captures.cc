@@ -14,7 +14,7 @@ void BadCaptures::add(std::string name, std::string_view cause) {
   if (!skip_) refuse("{} (replay.skip_bad: true goes on without bad captures)", cause);
   ++count_;
   if (first_.size() == kMaxNamed) return;
-  spdlog::warn("skipping {}", cause);
+  spdlog::info("skipping {}", cause);
   first_.push_back({std::move(name), std::string(cause)});
 }
 

@@ -2,27 +2,19 @@
 
 #include <nlohmann/json.hpp>
 
+#include <memory>
 #include <optional>
 
 #include "commands/replay/replay.h"
 #include "commands/replay/summary_text.h"
+#include "commands/results/model_identity.h"
 #include "commands/sweep/sweep.h"
-#include "model/drafter/drafter_weights.h"
-#include "model/weights/weight_files.h"
 #include "runtime/drafter/driver_rank.h"
 #include "runtime/drafter/local_drafter.h"
-#include "runtime/drafter/shard_spec.h"
 #include "runtime/drafter/started_rank.h"
 
 namespace dspark {
 namespace {
-
-std::string drafter_fingerprint(const DrafterOptions& options, const DrafterConfig& config) {
-  std::optional<DrafterFiles> files;
-  if (!options.random_weights)
-    files.emplace(ShardSpec(options, config, {}).weights, config, options.path, options.target);
-  return fmt::format("{:016x}", checkpoint_fingerprint(options.path, files ? &files->weights : nullptr));
-}
 
 ResultJson describe(const LocalDrafter& drafter) {
   ResultJson json = to_json(drafter.platform());
@@ -37,48 +29,61 @@ struct Orders {
   int64_t wanted_cache_tokens = 0;
 };
 
-/// Rank 0 alone gets a `replay`.
-Orders prepare(const Experiment& experiment, Job& job, std::optional<Replay>& replay) {
-  Orders orders;
-  job.world.agree([&] {
-    if (job.world.rank() != 0) return;
-    const DrafterConfig config = read_drafter_config(experiment.drafter.path);
-    replay.emplace(experiment, config, drafter_fingerprint(experiment.drafter, config), job.output);
-    orders = {.draft = !replay->summary_if_complete(), .wanted_cache_tokens = replay->wanted_cache_tokens()};
-  });
-  return job.world.gather_value(orders).front();
-}
+class ReplayCommand final : public PreparedRun {
+ public:
+  ReplayCommand(const Experiment& experiment, Job& job, const std::shared_ptr<InputWatch>& watch)
+      : job_(job), watch_(*watch), options_(experiment.drafter) {
+    Orders orders;
+    job.world.agree([&] {
+      if (job.world.rank() != 0) return;
+      watch_models(watch_, options_);
+      const DrafterConfig config = read_drafter_config(options_.path);
+      replay_.emplace(experiment, config, drafter_fingerprint(options_, config), job.output, watch);
+      orders = {.draft = replay_->needs_drafter(), .wanted_cache_tokens = replay_->wanted_cache_tokens()};
+    });
+    orders = job.world.gather_value(orders).front();
+    drafts_ = orders.draft;
+    options_.wanted_cache_tokens = orders.wanted_cache_tokens;
+    options_.inspect = experiment.replay.inspects();
+  }
 
-DrafterOptions drafter_options(const Experiment& experiment, const Orders& orders) {
-  DrafterOptions options = experiment.drafter;
-  options.wanted_cache_tokens = orders.wanted_cache_tokens;
-  options.inspect = experiment.replay.inspects();
-  return options;
-}
+  ResultJson check() override {
+    if (drafts_) check_start(options_, job_.world);
+    return replay_ && !drafts_ ? replay_->summary() : ResultJson();
+  }
 
-void check(const Experiment& experiment, Job& job) {
-  std::optional<Replay> replay;
-  const Orders orders = prepare(experiment, job, replay);
-  if (orders.draft) check_start(drafter_options(experiment, orders), job.world);
-}
+  ResultJson run() override {
+    if (drafts_) {
+      LocalDrafter shard(options_, job_.world);
+      run_on_driver_rank(shard, job_.world, [&](Drafter& drafter) {
+        watch_models(watch_, options_);
+        replay_->run(drafter, job_.shutdown_hook, [&] { return describe(shard); });
+      });
+    }
+    ResultJson summary;
+    job_.world.agree([&] {
+      if (replay_) summary = replay_->finish();
+    });
+    return summary;
+  }
 
-ResultJson run(const Experiment& experiment, Job& job) {
-  std::optional<Replay> replay;
-  const Orders orders = prepare(experiment, job, replay);
-  if (!orders.draft) return replay ? replay->summary_if_complete().value() : ResultJson();
-
-  ResultJson summary;
-  LocalDrafter shard(drafter_options(experiment, orders), job.world);
-  run_on_driver_rank(shard, job.world, [&](Drafter& drafter) {
-    summary = replay->run(drafter, job.shutdown_hook, [&] { return describe(shard); });
-  });
-  return summary;
-}
+ private:
+  Job& job_;
+  InputWatch& watch_;
+  DrafterOptions options_;
+  bool drafts_ = false;
+  /// Only on rank 0.
+  std::optional<Replay> replay_;
+};
 
 }  // namespace
 
 void run_replay(const Experiment& experiment, Job& job) {
-  run_once_or_sweep({"replay", check, run, summary_text}, experiment, job);
+  const auto watch = std::make_shared<InputWatch>();
+  const auto prepare = [&](const Experiment& point, Job& part) {
+    return std::make_unique<ReplayCommand>(point, part, watch);
+  };
+  run_once_or_sweep({"replay", prepare, summary_text}, experiment, job);
 }
 
 }  // namespace dspark

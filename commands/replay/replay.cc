@@ -1,15 +1,14 @@
 #include "commands/replay/replay.h"
 
 #include <nlohmann/json.hpp>
-#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "base/error.h"
-#include "base/mapped_file.h"
 #include "commands/replay/replay_loop.h"
-#include "commands/replay/results.h"
+#include "commands/replay/resume.h"
+#include "runtime/drafter/request_checks.h"
 
 namespace dspark {
 namespace {
@@ -28,70 +27,53 @@ Experiment resolve(Experiment experiment, const DrafterConfig& config) {
 /// No capture records how its text came about.
 const char* meaning_of_acceptance(const Experiment& experiment) {
   if (experiment.drafter.random_weights) return "The weights are random, so the acceptance means nothing.";
-  if (experiment.sampling.temperature > 0) {
-    return "Drafts were sampled, so this is only their agreement with the captured text, not live acceptance.";
+  if (is_sampled({.temperature = experiment.sampling.temperature})) {
+    return "Drafts were sampled, so this is not live acceptance, nor an estimate of it: they agree with a fixed text "
+           "by chance, and more often under the seed that sampled it. For an estimate, set sampling.temperature to 0.";
   }
-  return "This is live acceptance if the captures are the target's greedy output; else only agreement with their text.";
+  return "Over the target's greedy output, this is live acceptance. Over text that it sampled, this estimates the live "
+         "acceptance of greedy drafts at that temperature. Over other text, it is only agreement.";
 }
 
 }  // namespace
 
-Replay::Replay(const Experiment& experiment, const DrafterConfig& config, std::string drafter_fingerprint,
-               const OutputOptions& output)
+Replay::Replay(const Experiment& experiment, const DrafterConfig& config, const std::string& drafter_fingerprint,
+               const OutputOptions& output, std::shared_ptr<InputWatch> watch)
     : experiment_(resolve(experiment, config)),
-      drafter_fingerprint_(std::move(drafter_fingerprint)),
-      captures_(experiment.replay, config),
-      folder_(output, {kSummaryFile, kRoundsFile}),
-      earlier_(output.resume ? read_earlier_results(folder_, experiment_, drafter_fingerprint_, captures_)
-                             : EarlierResults{.finished = std::vector<bool>(captures_.size())}),
-      // What a complete replay left out needs no drafter unless it has been mended.
-      work_(survey(captures_, earlier_.finished, experiment_, config, /*read_taps=*/earlier_.complete)) {
-  if (output.resume)
-    spdlog::info("resuming after {} of {} captures", earlier_.tally.all.total.requests, captures_.size());
+      captures_(experiment.replay, config, std::move(watch)),
+      journal_(output,
+               {{"command", "replay"},
+                {"experiment", to_json(experiment_)},
+                {"fingerprints", {{"drafter", drafter_fingerprint}}}},
+               {kRoundsFile}) {
+  const std::vector<bool> finished = resume_replay(journal_, captures_, *experiment_.drafter.tokens);
+  // What a complete replay left out needs no drafter unless it has been mended.
+  work_ = survey(captures_, finished, experiment_, config, /*read_taps=*/journal_.complete());
 }
 
-std::optional<ResultJson> Replay::summary_if_complete() const {
-  if (!earlier_.complete || std::ranges::count(work_.pending, true) > 0) return std::nullopt;
-  ResultJson summary = ResultJson::parse(MappedFile(folder_ / kSummaryFile).text());
-  if (summary["skipped"] != work_.bad.count()) return std::nullopt;
-  return summary;
-}
+bool Replay::needs_drafter() const { return !journal_.complete() || std::ranges::count(work_.pending, true) > 0; }
 
-ResultJson Replay::run(Drafter& drafter, ShutdownHook& shutdown_hook,
-                       const std::function<ResultJson()>& describe_drafter) {
+void Replay::run(Drafter& drafter, ShutdownHook& shutdown_hook, const std::function<ResultJson()>& describe_drafter) {
   try {
     drafter.can_reserve(work_.longest_context);
   } catch (const InputError& error) {
     refuse("{}: {}", work_.longest_source, error.what());
   }
-
-  ReplayResults results(folder_, shutdown_hook, std::move(earlier_.tally), *experiment_.drafter.tokens,
-                        facts(describe_drafter()));
-  try {
-    replay_captures(drafter, captures_, work_, experiment_,
-                    {.on_step = std::bind_front(&ReplayResults::add_step, &results),
-                     .on_finish = std::bind_front(&ReplayResults::add_request, &results),
-                     .on_bad = [&](const std::string& name, const std::string& cause) {
-                       work_.bad.add(name, cause);
-                       results.update(work_.bad.summary());
-                     }});
+  ResultJson first = facts();
+  first.update(describe_drafter());
+  journal_.run(shutdown_hook, first, [&] {
+    replay_captures(drafter, captures_, work_, experiment_, journal_);
     work_.bad.check_some_remain(captures_.size());
-  } catch (const std::exception& error) {
-    results.stop(error.what());
-    throw;
-  }
-  return results.complete(describe_drafter());
+    journal_.note(describe_drafter());
+  });
 }
 
-ResultJson Replay::facts(const ResultJson& about_drafter) const {
+ResultJson Replay::facts() const {
   ResultJson json{{"note", meaning_of_acceptance(experiment_)},
                   {"captures", captures_.size()},
                   {"too_short", work_.too_short},
                   {"too_short_names", work_.too_short_names}};
   json.update(work_.bad.summary());
-  json.update(about_drafter);
-  json["experiment"] = to_json(experiment_);
-  json["fingerprints"]["drafter"] = drafter_fingerprint_;
   return json;
 }
 

@@ -1,15 +1,14 @@
 #pragma once
 
 #include <functional>
-#include <optional>
+#include <memory>
 #include <string>
 
 #include "commands/captures/capture_set.h"
 #include "commands/experiment/experiment.h"
 #include "commands/experiment/job.h"
-#include "commands/replay/resume.h"
 #include "commands/replay/workload.h"
-#include "commands/results/output_folder.h"
+#include "commands/results/journal.h"
 
 namespace dspark {
 
@@ -18,25 +17,26 @@ class Replay {
  public:
   /// Checks all that can be checked without weights: each capture's header and tokens, the index, and the output
   /// folder. Changes no result.
-  Replay(const Experiment& experiment, const DrafterConfig& config, std::string drafter_fingerprint,
-         const OutputOptions& output);
+  Replay(const Experiment& experiment, const DrafterConfig& config, const std::string& drafter_fingerprint,
+         const OutputOptions& output, std::shared_ptr<InputWatch> watch = std::make_shared<InputWatch>());
 
-  /// The summary of a resumed replay that had already ended, and so needs no drafter.
-  std::optional<ResultJson> summary_if_complete() const;
+  /// False for a resumed replay that had already ended, which only needs `finish`.
+  bool needs_drafter() const;
   int64_t wanted_cache_tokens() const { return work_.cache_tokens; }
+  ResultJson summary() const { return journal_.summary(); }
 
-  /// Drafts what is left to draft, saves it, and returns the summary. `describe_drafter` gives the summary's keys about
-  /// the drafter: those of its Platform, and any more. Call it once.
-  ResultJson run(Drafter& drafter, ShutdownHook& shutdown_hook, const std::function<ResultJson()>& describe_drafter);
+  /// Drafts what is left to draft, and saves it. `describe_drafter` gives the summary's keys about the drafter: those
+  /// of its Platform, and any more. Call it once.
+  void run(Drafter& drafter, ShutdownHook& shutdown_hook, const std::function<ResultJson()>& describe_drafter);
+  /// Returns the summary.
+  ResultJson finish() { return journal_.finish(facts()); }
 
  private:
-  ResultJson facts(const ResultJson& about_drafter) const;
+  ResultJson facts() const;
 
   Experiment experiment_;
-  std::string drafter_fingerprint_;
   CaptureSet captures_;
-  OutputFolder folder_;
-  EarlierResults earlier_;
+  Journal journal_;
   Workload work_;
 };
 

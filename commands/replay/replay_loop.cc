@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "commands/experiment/experiment.h"
+#include "commands/replay/resume.h"
 #include "commands/replay/round_cursor.h"
 #include "commands/results/round_line.h"
 #include "runtime/engine/errors.h"
@@ -31,19 +32,20 @@ struct ActiveRequest {
   int context = 0;
   bool dropped = false;
   RoundTally rounds;
-  std::string lines;
+  RequestCost cost;
+  Spool lines;
 };
 
 class ReplayLoop {
  public:
-  ReplayLoop(Drafter& drafter, CaptureSet& captures, const Workload& work, const Experiment& experiment,
-             const ReplayListener& listener)
-      : drafter_(drafter), captures_(captures), work_(work), experiment_(experiment), listener_(listener) {}
+  ReplayLoop(Drafter& drafter, CaptureSet& captures, Workload& work, const Experiment& experiment, Journal& journal)
+      : drafter_(drafter), captures_(captures), work_(work), experiment_(experiment), journal_(journal) {}
 
   void run() {
     for (admit(); !active_.empty(); admit()) {
       step();
       retire();
+      journal_.refresh();
     }
     if (!waiting_.empty())
       fail("{}: the cache has no room for it, though it is empty", waiting_.front().capture.source);
@@ -68,7 +70,7 @@ class ReplayLoop {
       try {
         waiting_.emplace_back(captures_.open(next_), draft_tokens_);
       } catch (const InputError& error) {
-        listener_.on_bad(captures_.name(next_), error.what());
+        skip(captures_.name(next_), error.what());
       }
     }
     return !waiting_.empty();
@@ -76,13 +78,13 @@ class ReplayLoop {
 
   /// The rows for this step. Requests that lack only what their last round kept get that; prompts share what is left of
   /// one chunk, oldest first, so that they delay the others by no more than it.
-  std::vector<std::pair<Request*, Taps>> read_rows() {
+  std::vector<std::pair<Request*, TapRows>> read_rows() {
     const auto is_decoding = [&](const ActiveRequest& active) { return active.missing_rows() <= draft_tokens_ + 1; };
     int prompt_rows = experiment_.drafter.prefill_rows;
     for (const ActiveRequest& active : active_) prompt_rows -= is_decoding(active) ? active.missing_rows() : 0;
     prompt_rows = std::max(prompt_rows, 1);
 
-    std::vector<std::pair<Request*, Taps>> extensions;
+    std::vector<std::pair<Request*, TapRows>> extensions;
     for (ActiveRequest& active : active_) {
       int rows = active.missing_rows();
       if (!is_decoding(active)) {
@@ -102,7 +104,7 @@ class ReplayLoop {
   }
 
   void step() {
-    const std::vector<std::pair<Request*, Taps>> extensions = read_rows();
+    const std::vector<std::pair<Request*, TapRows>> extensions = read_rows();
     std::vector<ActiveRequest*> ready;
     std::vector<const Request*> requests;
     std::vector<int32_t> anchors;
@@ -114,7 +116,7 @@ class ReplayLoop {
     }
 
     const Stopwatch stopwatch;
-    for (const auto& [request, taps] : extensions) request->extend(taps);
+    for (const auto& [request, rows] : extensions) request->extend(rows.taps);
     if (ready.empty()) return;
     std::vector<Draft> drafts;
     try {
@@ -126,25 +128,52 @@ class ReplayLoop {
                                NonFiniteLogits::kCause));
       return;
     }
-    listener_.on_step(stopwatch.elapsed(), static_cast<int>(ready.size()));
+    const Seconds time = stopwatch.elapsed();
 
     for (size_t i = 0; i < ready.size(); ++i) {
       ActiveRequest& active = *ready[i];
       const int position = active.cursor.position();
       const int accepted = active.cursor.advance(drafts[i].tokens);
       active.rounds.add_round(position, drafts[i].confidence, accepted);
-      active.lines += round_line(active.capture.name, position, drafts[i], accepted, experiment_.replay);
+      active.cost.draft_steps.add(time, static_cast<int>(ready.size()));
+      if (journal_.folder().empty()) continue;
+      active.lines.add(round_line(active.capture.name, position, drafts[i], accepted, experiment_.replay),
+                       journal_.folder());
     }
   }
 
+  void skip(const std::string& name, const std::string& cause) {
+    captures_.check_index();
+    work_.bad.add(name, cause);
+    ResultJson facts = work_.bad.summary();
+    // Once the list is full, the journal need not repeat it.
+    if (facts["skipped"] > facts["skipped_captures"].size()) facts.erase("skipped_captures");
+    journal_.note(facts);
+  }
+
   void drop(ActiveRequest& active, const std::string& cause) {
-    listener_.on_bad(active.capture.name, cause);
+    skip(active.capture.name, cause);
     active.dropped = true;
+  }
+
+  void save(ActiveRequest& active) {
+    FinishedRequest request = identify(active.capture);
+    try {
+      active.capture.check_unchanged();
+    } catch (const InputError& error) {
+      drop(active, error.what());
+      return;
+    }
+    request.rounds = std::move(active.rounds);
+    request.cost = std::move(active.cost);
+    RequestFiles files;
+    files.lines[kRoundsFile] = std::move(active.lines);
+    journal_.add(request, files);
   }
 
   void retire() {
     for (ActiveRequest& active : active_) {
-      if (active.cursor.done()) listener_.on_finish(active.capture, active.rounds, std::move(active.lines));
+      if (active.cursor.done()) save(active);
       if (active.over()) progress_.advance(active.reserved - active.context);
     }
     active_.remove_if([](const ActiveRequest& active) { return active.over(); });
@@ -152,23 +181,23 @@ class ReplayLoop {
 
   Drafter& drafter_;
   CaptureSet& captures_;
-  const Workload& work_;
+  Workload& work_;
   const Experiment& experiment_;
-  const ReplayListener& listener_;
+  Journal& journal_;
   int draft_tokens_ = experiment_.drafter.tokens.value();
   Progress progress_{"replaying", work_.context_rows};
 
   size_t next_ = 0;
-  /// At most one. These are lists because a cursor points into its flight.
+  /// At most one. These are lists because a cursor points into its request.
   std::list<ActiveRequest> waiting_;
   std::list<ActiveRequest> active_;
 };
 
 }  // namespace
 
-void replay_captures(Drafter& drafter, CaptureSet& captures, const Workload& work, const Experiment& experiment,
-                     const ReplayListener& listener) {
-  ReplayLoop(drafter, captures, work, experiment, listener).run();
+void replay_captures(Drafter& drafter, CaptureSet& captures, Workload& work, const Experiment& experiment,
+                     Journal& journal) {
+  ReplayLoop(drafter, captures, work, experiment, journal).run();
 }
 
 }  // namespace dspark

@@ -5,39 +5,16 @@
 #include <limits>
 
 #include "base/error.h"
+#include "base/file_changes.h"
 #include "base/json_events.h"
 #include "base/json_lines.h"
 #include "base/mapped_file.h"
-#include "base/progress.h"
 #include "commands/replay/round_cursor.h"
 
 namespace dspark {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool same_setting(const nlohmann::json& was, const ResultJson& is) {
-  if (was.dump() == to_text(is)) return true;
-  // One folder has many spellings.
-  std::error_code error;
-  return was.is_string() && is.is_string() && fs::equivalent(was.get<std::string>(), is.get<std::string>(), error);
-}
-
-void check_settings(const JsonValue& summary, const Experiment& experiment, const std::string& drafter_fingerprint) {
-  if (summary["format_version"].integer(0) != kResultFormatVersion) {
-    summary["format_version"].reject(fmt::format("this version writes {}", kResultFormatVersion));
-  }
-  const ResultJson settings = to_json(experiment);
-  for (const char* section : {"drafter", "target", "sampling", "replay"}) {
-    for (const auto& [key, value] : settings[section].items()) {
-      if (key == "skip_bad") continue;  // It changes no round.
-      const JsonValue earlier = summary["experiment"][section][key];
-      if (!same_setting(earlier.raw(), value)) earlier.reject(fmt::format("this experiment has {}", to_text(value)));
-    }
-  }
-  const JsonValue drafter = summary["fingerprints"]["drafter"];
-  if (drafter.text() != drafter_fingerprint) drafter.reject("the drafter's config or weights have changed since");
-}
 
 std::vector<float> confidence_of(const JsonValue& line) {
   std::vector<float> confidence;
@@ -65,48 +42,69 @@ RoundTally recount(const Capture& capture, int draft_tokens, JsonLines& lines, s
   return rounds;
 }
 
-/// rounds.jsonl is the record; the summary may lag behind it.
-void recount_all(const fs::path& file, const JsonValue& summary, int draft_tokens, CaptureSet& captures,
-                 EarlierResults& earlier) {
-  if (!MappedFile(file).text().ends_with('\n'))
-    refuse("{} does not end with a newline, so it was cut off", file.string());
-  const int64_t summarised = summary["requests"].integer(0);
-  const JsonValue fingerprint = summary["fingerprints"]["captures"];
-  Progress progress("reading earlier results", summarised);
-  JsonLines lines(file, kJsonTreeLimits.bytes);
-  for (std::optional<JsonValue> line = lines.next(); line; progress.advance(1)) {
-    const JsonValue request = (*line)["request"];
-    const std::optional<size_t> index = captures.find(request.text());
-    if (!index) request.reject("there is no such capture");
-    if (earlier.finished[*index]) request.reject("its rounds have already ended");
+size_t index_of(const std::string& name, const CaptureSet& captures, std::vector<bool>& finished) {
+  const std::optional<size_t> index = captures.find(name);
+  if (!index) refuse("the finished capture \"{:.300}\" is gone", name);
+  if (finished[*index]) refuse("the rounds of \"{}\" have already ended", name);
+  finished[*index] = true;
+  return *index;
+}
 
-    const Capture capture = captures.open(*index);
-    earlier.tally.add(capture, recount(capture, draft_tokens, lines, line));
-    earlier.finished[*index] = true;
-    if (earlier.tally.all.total.requests == summarised && fingerprint.text() != earlier.tally.fingerprint_text()) {
+/// Without a journal, rounds.jsonl is the record, and the summary may count only the first of its requests.
+void import_rounds(const fs::path& file, const JsonValue& summary, int draft_tokens, CaptureSet& captures,
+                   const Journal::Take& take) {
+  const MappedFile rounds(file);
+  if (!rounds.text().empty() && !rounds.text().ends_with('\n')) {
+    refuse("{} does not end with a newline, so it was cut off", file.string());
+  }
+  const JsonValue fingerprint = summary["fingerprints"]["captures"];
+  int64_t uncounted = summary["requests"].integer(0);
+  uint64_t sum = 0;
+  std::vector<bool> finished(captures.size());
+  JsonLines lines(file, kJsonTreeLimits.bytes);
+  for (std::optional<JsonValue> line = lines.next(); line;) {
+    const Capture capture = captures.open(index_of((*line)["request"].text(), captures, finished));
+    take({.id = capture.name,
+          .group = capture.group,
+          .rounds = recount(capture, draft_tokens, lines, line),
+          .input = capture.fingerprint()});
+    sum += capture.fingerprint();
+    if (--uncounted == 0 && fingerprint.text() != fmt::format("{:016x}", sum)) {
       fingerprint.reject("the captures that it counts have changed since");
     }
   }
 }
 
+void check_same(const FinishedRequest& request, const Capture& capture) {
+  const bool was_touched = request.taps != 0 && request.file_stamp != file_stamp(capture.file);
+  if (request.input != capture.fingerprint() || (was_touched && request.taps != capture.taps_hash())) {
+    refuse("{}: its tokens, taps or scored positions have changed since it was replayed", capture.source);
+  }
+  if (request.group != capture.group) {
+    refuse(R"({}: its group was "{}", but is now "{}")", capture.source, request.group, capture.group);
+  }
+}
+
 }  // namespace
 
-EarlierResults read_earlier_results(const OutputFolder& folder, const Experiment& experiment,
-                                    const std::string& drafter_fingerprint, CaptureSet& captures) {
-  EarlierResults earlier{.finished = std::vector<bool>(captures.size())};
-  const fs::path rounds = folder / kRoundsFile;
-  const bool has_rounds = fs::exists(rounds) && !fs::is_empty(rounds);
-  if (!has_rounds && !fs::exists(folder / kSummaryFile)) return earlier;
-  try {
-    const JsonValue summary = JsonValue::read(folder / kSummaryFile);
-    check_settings(summary, experiment, drafter_fingerprint);
-    if (has_rounds) recount_all(rounds, summary, experiment.drafter.tokens.value(), captures, earlier);
-    earlier.complete = !summary["partial"].boolean() && summary["captures"].integer(0) == std::ssize(captures) &&
-                       summary["requests"].integer(0) == earlier.tally.all.total.requests;
-  } catch (const InputError& error) {
-    refuse("cannot resume: {}; to start afresh, choose another --output or pass --overwrite", error.what());
-  }
-  return earlier;
+FinishedRequest identify(const Capture& capture) {
+  return {.id = capture.name,
+          .group = capture.group,
+          .input = capture.fingerprint(),
+          .taps = capture.taps_hash(),
+          .file_stamp = file_stamp(capture.file)};
+}
+
+std::vector<bool> resume_replay(Journal& journal, CaptureSet& captures, int draft_tokens) {
+  std::vector<bool> finished(captures.size());
+  journal.resume(
+      [&](const FinishedRequest& request) {
+        check_same(request, captures.open(index_of(request.id, captures, finished)));
+      },
+      [&](const JsonValue& summary, const Journal::Take& take) {
+        import_rounds(journal.folder() / kRoundsFile, summary, draft_tokens, captures, take);
+      });
+  return finished;
 }
 
 }  // namespace dspark

@@ -1,26 +1,16 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "commands/captures/capture_set.h"
-#include "commands/experiment/experiment.h"
-#include "commands/replay/tally.h"
-#include "commands/results/output_folder.h"
+#include "commands/results/journal.h"
 
 namespace dspark {
 
-/// What earlier runs of a replay have done.
-struct EarlierResults {
-  /// For each capture, whether rounds.jsonl holds its rounds.
-  std::vector<bool> finished;
-  Tally tally;
-  bool complete = false;
-};
+/// A request's entry in the journal, with all that identifies its capture.
+FinishedRequest identify(const Capture& capture);
 
-/// Reads the results in `folder`, if there are any, and changes nothing. Refuses those of other settings, another
-/// drafter or other captures. The `runtime` keys and `replay.skip_bad` may differ, and so may captures without rounds.
-EarlierResults read_earlier_results(const OutputFolder& folder, const Experiment& experiment,
-                                    const std::string& drafter_fingerprint, CaptureSet& captures);
+/// Resumes the journal, and says for each capture whether it is finished. Refuses if one that is has changed.
+std::vector<bool> resume_replay(Journal& journal, CaptureSet& captures, int draft_tokens);
 
 }  // namespace dspark

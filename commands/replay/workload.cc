@@ -11,8 +11,6 @@
 namespace dspark {
 namespace {
 
-// These two keep the summary small enough to write at a moment's notice.
-constexpr size_t kMaxGroups = 1000;
 constexpr size_t kMaxTooShortNames = 100;
 
 }  // namespace
@@ -30,8 +28,10 @@ Workload survey(CaptureSet& captures, const std::vector<bool>& finished, const E
     Capture capture;
     try {
       capture = captures.open(i);
-      if (read_taps) capture.read({0, RoundCursor(capture, options.draft_tokens(config)).longest_context()});
+      const int rows = read_taps ? RoundCursor(capture, options.draft_tokens(config)).longest_context() : 0;
+      for (int row = 0; row < rows; ++row) capture.read({row, row + 1});
     } catch (const InputError& error) {
+      captures.check_index();
       work.bad.add(captures.name(i), error.what());
       continue;
     }

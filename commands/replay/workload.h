@@ -29,7 +29,7 @@ struct Workload {
 };
 
 /// Opens each capture that is not `finished`, one at a time, so that a bad one is found before any drafting. With
-/// `read_taps`, so is one whose taps are not finite.
+/// `read_taps`, so is one whose taps are bad.
 Workload survey(CaptureSet& captures, const std::vector<bool>& finished, const Experiment& experiment,
                 const DrafterConfig& config, bool read_taps = false);
 

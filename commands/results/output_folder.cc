@@ -2,7 +2,6 @@
 
 #include <sys/file.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -10,38 +9,19 @@
 #include "commands/results/whole_file.h"
 
 namespace dspark {
-namespace {
 
 namespace fs = std::filesystem;
-
-/// `replay` and `generate` give their summaries one name. Only `generate` leaves outputs beside its own.
-void refuse_other_commands_summary(const fs::path& folder, const std::vector<std::string>& files) {
-  std::error_code ignored;
-  if (std::ranges::count(files, kSummaryFile) == 0 || !fs::exists(folder / kSummaryFile, ignored)) return;
-  const bool was_generated = fs::exists(folder / kOutputsFile, ignored);
-  if (was_generated != (std::ranges::count(files, kOutputsFile) > 0)) {
-    refuse("{} holds the results of `{}`, which this run would destroy; choose another --output", folder.string(),
-           was_generated ? "generate" : "replay");
-  }
-}
-
-}  // namespace
 
 OutputFolder::OutputFolder(const OutputOptions& options, const std::vector<std::string>& files)
     : folder_(options.folder) {
   if (!wanted()) return;
-  refuse_other_commands_summary(folder_, files);
   std::error_code error;
   for (const std::string& name : files) {
     const fs::path file = folder_ / name;
     if (!fs::exists(file, error)) continue;
     if (!fs::is_regular_file(file, error)) refuse("{} is in the way of a result file; move it", file.string());
-    if (!options.overwrite && !options.resume) {
-      refuse(
-          "{} holds earlier results; choose another --output, or pass --overwrite (or --resume, to continue a "
-          "replay)",
-          file.string());
-    }
+    if (!options.overwrite)
+      refuse("{} holds earlier results; choose another --output, or pass --overwrite", file.string());
   }
 
   fs::create_directories(folder_, error);

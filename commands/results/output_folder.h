@@ -21,8 +21,7 @@ inline constexpr const char* kSweepFile = "sweep.json";
 class OutputFolder {
  public:
   /// Makes the folder but changes no result, so call it before any slow work. Refuses a folder that cannot be written,
-  /// `files` that a running job has claimed or another command wrote, and, unless asked to overwrite or resume, `files`
-  /// that exist.
+  /// `files` that a running job has claimed and, unless asked to overwrite, `files` that exist.
   OutputFolder(const OutputOptions& options, const std::vector<std::string>& files);
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;

@@ -3,10 +3,7 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdio>
-#include <memory>
 #include <system_error>
-#include <utility>
 
 #include "base/error.h"
 
@@ -15,29 +12,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Network file systems report a full disk only when they are asked to sync.
-void write_to_disk(const fs::path& file, const char* mode, std::string_view bytes) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> stream(std::fopen(file.c_str(), mode), &std::fclose);
-  if (!stream || (!bytes.empty() && std::fwrite(bytes.data(), bytes.size(), 1, stream.get()) != 1) ||
-      std::fflush(stream.get()) != 0 || fdatasync(fileno(stream.get())) != 0) {
-    throw std::system_error(errno, std::generic_category());
-  }
+/// `produce` passes each piece to its argument. Network file systems report a full disk only when they are asked to
+/// sync.
+template <class Produce>
+bool write_to_disk(const fs::path& file, const char* mode, const Produce& produce) {
+  const OpenFile stream(std::fopen(file.c_str(), mode), &std::fclose);
+  if (!stream) return false;
+  // Unbuffered, a piece is one system call, which a kill seldom cuts.
+  std::setvbuf(stream.get(), nullptr, _IONBF, 0);
+  produce([&](std::string_view piece) {
+    if (!piece.empty()) std::fwrite(piece.data(), 1, piece.size(), stream.get());
+  });
+  return std::ferror(stream.get()) == 0 && fdatasync(fileno(stream.get())) == 0;
 }
 
-void discard(const fs::path& file) {
-  std::error_code ignored;
-  fs::remove(file, ignored);
-}
-
-/// Runs `step`, which changes `file` by way of `working_copy`.
-template <class Step>
-void change(const fs::path& file, const fs::path& working_copy, const Step& step) {
-  try {
-    step();
-  } catch (const std::system_error& error) {
-    discard(working_copy);
-    fail("cannot write {}: {}", file.string(), error.code().message());
-  }
+[[noreturn]] void fail_to_write(const fs::path& file, int cause) {
+  fail("cannot write {}: {}", file.string(), std::generic_category().message(cause));
 }
 
 }  // namespace
@@ -48,33 +38,17 @@ fs::path hidden_beside(const fs::path& file, std::string_view suffix) {
 
 void write_whole_file(const fs::path& file, std::string_view bytes) {
   const fs::path next = hidden_beside(file, "next");
-  change(file, next, [&] {
-    fs::remove(next);
-    write_to_disk(next, "wx", bytes);
-    fs::rename(next, file);
-  });
+  unlink(next.c_str());
+  if (write_to_disk(next, "wx", [&](const auto& write) { write(bytes); }) && rename(next.c_str(), file.c_str()) == 0) {
+    return;
+  }
+  const int cause = errno;
+  unlink(next.c_str());
+  fail_to_write(file, cause);
 }
 
-GrowingFile::GrowingFile(fs::path file) : file_(std::move(file)), spare_(hidden_beside(file_, "spare")) {
-  change(file_, spare_, [&] {
-    fs::remove(hidden_beside(file_, "last"));
-    fs::remove(spare_);
-    fs::copy_file(file_, spare_);
-  });
-}
-
-GrowingFile::~GrowingFile() { discard(spare_); }
-
-void GrowingFile::append(std::string piece) {
-  const fs::path last = hidden_beside(file_, "last");
-  change(file_, spare_, [&] {
-    write_to_disk(spare_, "a", spare_lacks_ + piece);
-    // Network file systems have no RENAME_EXCHANGE. Where there are no hard links either, the file is briefly absent.
-    if (link(file_.c_str(), last.c_str()) != 0) fs::rename(file_, last);
-    fs::rename(spare_, file_);
-    fs::rename(last, spare_);
-  });
-  spare_lacks_ = std::move(piece);
+void append_to_file(const fs::path& file, const Spool& text) {
+  if (!write_to_disk(file, "a", [&](const auto& write) { text.read(write); })) fail_to_write(file, errno);
 }
 
 }  // namespace dspark

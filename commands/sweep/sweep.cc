@@ -3,20 +3,28 @@
 #include <nlohmann/json.hpp>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <optional>
+#include <set>
 
 #include "base/error.h"
 #include "base/json.h"
+#include "commands/experiment/logging.h"
 #include "commands/reports/figure_text.h"
 #include "commands/reports/html/page.h"
 #include "commands/reports/low_acceptance.h"
 #include "commands/reports/sweep_table.h"
-#include "commands/results/output_folder.h"
+#include "commands/results/run_files.h"
+#include "commands/results/run_folder.h"
+#include "commands/results/summary.h"
+#include "commands/results/whole_file.h"
 #include "commands/sweep/points.h"
 #include "commands/sweep/projection.h"
 
 namespace dspark {
 namespace {
+
+namespace fs = std::filesystem;
 
 /// A point's entry in sweep.json. What its summary lacks is null.
 ResultJson entry_of(const std::string& name, ResultJson summary, const SweepOptions& options) {
@@ -26,7 +34,7 @@ ResultJson entry_of(const std::string& name, ResultJson summary, const SweepOpti
   const bool drafts_here = summary.contains("memory");
   for (const char* key : {"weights", "kv_cache"}) entry[key] = drafts_here ? settings["drafter"][key] : ResultJson();
   entry["max_batch"] = settings["runtime"]["max_batch"];
-  for (const char* key : {"requests", "skipped", "rounds", "acceptance_length", "acceptance_interval"}) {
+  for (const char* key : {"ranks", "requests", "skipped", "rounds", "acceptance_length", "acceptance_interval"}) {
     entry[key] = summary[key];
   }
   entry["round_ms"] = summary["latency_ms"]["p50"];
@@ -44,6 +52,29 @@ ResultJson entry_of(const std::string& name, ResultJson summary, const SweepOpti
   return entry;
 }
 
+/// The folders of the sweep in `folder`: also those of points that it did not finish, or no longer lists.
+std::optional<std::set<std::string>> earlier_points(const fs::path& folder, const std::string& command) {
+  std::set<std::string> names;
+  std::string earlier_command;
+  try {
+    const JsonValue sweep = JsonValue::read(folder / kSweepFile);
+    earlier_command = sweep["command"].text();
+    for (const JsonValue& point : sweep["points"].elements()) names.insert(point["name"].text());
+    if (sweep["folders"].present()) {
+      for (const JsonValue& name : sweep["folders"].elements()) names.insert(name.text());
+    }
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+  if (earlier_command != command) {
+    refuse("{} is a sweep of `{:.20}`, which this run would destroy; choose another --output",
+           (folder / kSweepFile).string(), earlier_command);
+  }
+  std::erase_if(
+      names, [](const fs::path& name) { return name.empty() || name != name.filename() || name.native()[0] == '.'; });
+  return names;
+}
+
 class Sweep {
  public:
   Sweep(const SweptCommand& command, const Experiment& experiment, Job& job)
@@ -51,81 +82,114 @@ class Sweep {
     job.world.agree([&] {
       points_ = sweep_points(experiment);
       if (job.world.rank() != 0) return;
-      folder_.emplace(job.output, std::vector<std::string>{kSweepFile});
-      if (job.output.resume) refuse_other_commands_sweep();
+      folder_.emplace(job.output, "sweep", std::bind_front(&Sweep::files_in, this),
+                      std::vector<std::string>{kSweepFile});
     });
-    for (const SweepPoint& point : points_) at(point, command.check);
+    // A new sweep's points are checked where they will end up.
+    OutputOptions output = job.output;
+    if (output.resume && folder_) output.folder = folder_->path();
+    for (const SweepPoint& point : points_) summaries_.push_back(at(point, output, &PreparedRun::check));
   }
 
   void run() {
-    if (folder_) start_files();
-    for (const SweepPoint& point : points_) {
-      if (folder_) spdlog::info("point {} of {}: {}", sweep_["points"].size() + 1, points_.size(), point.name);
-      const ResultJson summary = at(point, command_.run);
-      if (folder_) add(point, summary);
+    const fs::path folder = folder_ ? folder_->path() : job_.output.folder;
+    if (folder_) folder_->begin();
+    if (folder_ && !folder_->replaces()) save(folder);
+    for (size_t i = 0; i < points_.size(); ++i) {
+      spdlog::info("point {} of {}: {}", i + 1, points_.size(), points_[i].name);
+      summaries_[i] = at(points_[i], {.folder = folder, .resume = true}, &PreparedRun::run);
+      if (!folder_ || folder.empty()) continue;
+      write_report(folder / points_[i].name);
+      save(folder);
     }
-    if (folder_) fmt::print("{}", sweep_text(sweep_));
+    job_.world.agree([&] {
+      if (!folder_) return;
+      folder_->commit();
+      write_report(job_.output.folder);
+      const ResultJson sweep = table();
+      for (const ResultJson& warning : sweep["warnings"]) spdlog::warn("{}", warning.get<std::string>());
+      print_text(sweep_text(sweep));
+    });
   }
 
  private:
-  void refuse_other_commands_sweep() const {
-    const std::filesystem::path file = *folder_ / kSweepFile;
-    if (!std::filesystem::exists(file)) return;
-    if (const std::string earlier = JsonValue::read(file)["command"].text(); earlier != command_.name) {
-      refuse("{} is a sweep of `{:.20}`, which this run would destroy; choose another --output", file.string(),
-             earlier);
+  std::set<std::string> folders_in(const fs::path& folder) const {
+    std::set<std::string> names = earlier_points(folder, command_.name).value_or(std::set<std::string>());
+    for (const SweepPoint& point : points_) names.insert(point.name);
+    if (folder == job_.output.folder) return names;
+    // A replacement has no sweep.json before its first point has finished.
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+      if (entry.is_directory()) names.insert(entry.path().filename());
     }
+    return names;
   }
 
-  OutputOptions output_of(const SweepPoint& point) const {
-    OutputOptions output = job_.output;
-    if (!output.folder.empty()) output.folder /= point.name;
-    return output;
+  std::vector<std::string> files_in(const fs::path& folder) const {
+    std::vector<std::string> files;
+    for (const fs::path name : folders_in(folder)) {
+      if (is_report(folder / name / kReportFile)) files.push_back(name / kReportFile);
+      for (const std::string& file : run_files(folder / name, command_.name)) files.push_back(name / file);
+    }
+    if (earlier_points(folder, command_.name)) files.emplace_back(kSweepFile);
+    return files;
   }
 
   /// Takes a step of the command for one point, and names that point if it is refused.
-  template <class Result>
-  Result at(const SweepPoint& point, const std::function<Result(const Experiment&, Job&)>& step) {
-    Job job{.world = job_.world, .output = output_of(point), .shutdown_hook = job_.shutdown_hook};
+  ResultJson at(const SweepPoint& point, OutputOptions output, ResultJson (PreparedRun::*step)()) {
+    if (!output.folder.empty()) output.folder /= point.name;
+    Job job{.world = job_.world, .output = output, .shutdown_hook = job_.shutdown_hook};
+    take_warnings();  // They are another point's.
     try {
-      return step(point.experiment, job);
+      return std::invoke(step, command_.prepare(point.experiment, job));
     } catch (const AgreedInputError& refusal) {
       throw AgreedInputError(fmt::format("sweep point {}: {}", point.name, refusal.what()));
     }
   }
 
-  void start_files() {
-    if (job_.output.overwrite) {
-      // Or, after an interruption, --resume would take the later points from the earlier sweep.
-      for (const SweepPoint& point : points_) {
-        const std::filesystem::path folder = output_of(point).folder;
-        discard_report(folder);
-        for (const char* file : {kRoundsFile, kSummaryFile}) std::filesystem::remove(folder / file);
+  /// sweep.json, from the summaries of the finished points.
+  ResultJson table() const {
+    ResultJson sweep{{"format_version", kResultFormatVersion},
+                     {"command", command_.name},
+                     {"partial", std::ranges::any_of(summaries_, &ResultJson::is_null)},
+                     {"points", ResultJson::array()},
+                     {"low_acceptance_causes", ResultJson::array()},
+                     {"experiment", to_json(experiment_)}};
+    std::set<std::string> warnings;
+    std::optional<ResultJson> first;
+    bool accepts_well = false;
+    for (size_t i = 0; i < points_.size(); ++i) {
+      const ResultJson& summary = summaries_[i];
+      if (summary.is_null()) continue;
+      sweep["points"].push_back(entry_of(points_[i].name, summary, experiment_.sweep));
+      for (const char* key : {"note", "ranks", "device", "transport", "hardware", "versions"}) {
+        if (summary.contains(key)) sweep[key] = summary[key];
+      }
+      for (const ResultJson& warning : summary["warnings"]) warnings.insert(warning.get<std::string>());
+      if (!first) first = summary;
+      if (!experiment_.sweep.max_batch.empty()) {
+        (*first)["experiment"]["runtime"]["max_batch"] = summary["experiment"]["runtime"]["max_batch"];
+      }
+      if (const std::string differences = setup_differences(*first, summary); !differences.empty()) {
+        warnings.insert(fmt::format("{} and {} ran on different set-ups, so their times cannot be compared: {}",
+                                    value_text(sweep["points"][0]["name"]), points_[i].name, differences));
+      }
+      if (summary["experiment"]["drafter"]["tokens"] > 0 && summary["rounds"] > 0) {
+        // One point that accepts well shows that the models and the data fit each other.
+        const std::vector<std::string> causes = low_acceptance_causes(summary);
+        accepts_well = accepts_well || causes.empty();
+        sweep["low_acceptance_causes"] = accepts_well ? std::vector<std::string>{} : causes;
       }
     }
-    save();
+    sweep["warnings"] = warnings;
+    return sweep;
   }
 
-  void add(const SweepPoint& point, const ResultJson& summary) {
-    write_report(output_of(point));
-    ResultJson& entries = sweep_["points"];
-    entries.push_back(entry_of(point.name, summary, experiment_.sweep));
-    sweep_["partial"] = entries.size() < points_.size();
-    for (const char* key : {"note", "ranks", "device", "transport", "hardware", "versions"}) {
-      if (summary.contains(key)) sweep_[key] = summary[key];
-    }
-    if (summary["experiment"]["drafter"]["tokens"] > 0 && summary["rounds"] > 0) {
-      // One point that accepts well shows that the models and the data fit each other.
-      const std::vector<std::string> causes = low_acceptance_causes(summary);
-      accepts_well_ = accepts_well_ || causes.empty();
-      sweep_["low_acceptance_causes"] = accepts_well_ ? std::vector<std::string>{} : causes;
-    }
-    save();
-  }
-
-  void save() const {
-    folder_->write(kSweepFile, sweep_);
-    write_report(job_.output);
+  void save(const fs::path& folder) const {
+    if (folder.empty()) return;
+    ResultJson sweep = table();
+    sweep["folders"] = folders_in(folder);
+    write_whole_file(folder / kSweepFile, to_text(sweep, 2) + '\n');
+    write_report(folder);
   }
 
   const SweptCommand& command_;
@@ -133,24 +197,20 @@ class Sweep {
   Job& job_;
   std::vector<SweepPoint> points_;
   // Only on rank 0.
-  std::optional<OutputFolder> folder_;
-  ResultJson sweep_{{"format_version", kResultFormatVersion},
-                    {"command", command_.name},
-                    {"partial", true},
-                    {"points", ResultJson::array()},
-                    {"low_acceptance_causes", ResultJson::array()},
-                    {"experiment", to_json(experiment_)}};
-  bool accepts_well_ = false;
+  std::optional<RunFolder> folder_;
+  /// For each point. Null until it has finished.
+  std::vector<ResultJson> summaries_;
 };
 
 }  // namespace
 
 void run_once_or_sweep(const SweptCommand& command, const Experiment& experiment, Job& job) {
+  log_each_line_once();
   if (experiment.sweep.wanted()) {
     Sweep(command, experiment, job).run();
-  } else if (const ResultJson summary = command.run(experiment, job); !summary.is_null()) {
-    fmt::print("{}", command.summary_text(summary));
-    write_report(job.output);
+  } else if (const ResultJson summary = command.prepare(experiment, job)->run(); !summary.is_null()) {
+    write_report(job.output.folder);
+    print_text(command.summary_text(summary));
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "commands/experiment/experiment.h"
@@ -9,13 +10,22 @@
 
 namespace dspark {
 
-/// A command that measures acceptance. Every rank makes each call.
+/// One run of a command, which has checked its files but loaded no weight and changed no result. Every rank makes each
+/// call, and rank 0 alone gets a summary.
+class PreparedRun {
+ public:
+  virtual ~PreparedRun() = default;
+
+  /// Refuses what else can be refused without loading a weight. Returns the summary if nothing is left to run.
+  virtual ResultJson check() = 0;
+  /// Writes the result files.
+  virtual ResultJson run() = 0;
+};
+
+/// A command that measures acceptance.
 struct SweptCommand {
   const char* name;
-  /// Refuses what can be refused without loading a weight. Changes no result.
-  std::function<void(const Experiment&, Job&)> check;
-  /// Writes the result files. Returns the summary on rank 0, and null elsewhere.
-  std::function<ResultJson(const Experiment&, Job&)> run;
+  std::function<std::unique_ptr<PreparedRun>(const Experiment&, Job&)> prepare;
   std::function<std::string(const ResultJson& summary)> summary_text;
 };
 

@@ -13,8 +13,10 @@ target_sources(dspark_tests PRIVATE
   replay/command_test.cc
   replay/replay_test.cc
   replay/resume_test.cc
-  reports/acceptance_test.cc
-  reports/latency_histogram_test.cc
   reports/page_test.cc
   reports/reports_test.cc
+  results/acceptance_test.cc
+  results/kill_test.cc
+  results/latency_histogram_test.cc
+  results/runs_test.cc
   sweep/sweep_test.cc)

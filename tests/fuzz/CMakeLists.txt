@@ -36,6 +36,5 @@ dspark_fuzzer(experiments commands/experiment/experiment.cc commands/experiment/
 dspark_fuzzer(json commands/generate/prompts.cc runtime/settings/spelling.cc)
 dspark_fuzzer(messages kernels/no_cuda.cc launch/watchdog/status_message.cc runtime/drafter/packed_taps.cc runtime/service/address.cc
   runtime/service/protocol.cc)
-dspark_fuzzer(results ${capture_readers} commands/experiment/experiment.cc commands/replay/resume.cc commands/replay/round_cursor.cc
-  commands/replay/tally.cc commands/results/acceptance.cc commands/results/output_folder.cc commands/experiment/result_json.cc
-  commands/results/whole_file.cc)
+dspark_fuzzer(results ${capture_readers} commands/experiment/experiment.cc commands/experiment/result_json.cc
+  commands/replay/resume.cc commands/replay/round_cursor.cc commands/results/*.cc)

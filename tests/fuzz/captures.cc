@@ -18,7 +18,7 @@ void check_capture(const Capture& capture, const DrafterConfig& config) {
     require(end <= run.begin && run.begin <= run.end && run.end <= rows, "scored runs ascend within the capture");
     end = run.end;
   }
-  const Taps taps = capture.read({0, rows});
+  const auto [values, taps] = capture.read({0, rows});
   require(taps.taps == config.taps() && taps.width == config.tap_width, "taps have the drafter's shape");
 }
 
@@ -35,7 +35,10 @@ std::vector<std::string> vllm_files() {
   TensorMap padded = counting_capture(4, 0, FloatType::kF16, 3);
   padded["attention_mask"] = raw_tensor<int64_t>("I64", {4}, {0, 1, 1, 1});
   padded["loss_mask"] = raw_tensor<uint8_t>("BOOL", {4}, {0, 0, 1, 1});
-  return {safetensors_parts(counting_capture(3), {{"target_layer_ids", "1,3"}}),
+  TensorMap fp8 = counting_capture(2);
+  fp8["hidden_states"] = {"F8_E4M3", {2, 2, 4}, std::string(16, '8')};
+  fp8["hidden_states_scales"] = raw_tensor<float>("F32", {2, 1, 1}, {1, 2});
+  return {safetensors_parts(counting_capture(3), {{"target_layer_ids", "1,3"}}), safetensors_parts(fp8),
           safetensors_parts(padded, {{"eagle_aux_hidden_state_layer_ids", "[2, 4, 5]"}})};
 }
 

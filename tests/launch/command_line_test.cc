@@ -57,7 +57,7 @@ TEST(CommandLine, NeedsOneFileExceptForDoctor) {
 }
 
 TEST(CommandLine, RefusesWhatCannotBeMeant) {
-  EXPECT_THAT(parsing({}), refuses_with("name a command", "Usage"));
+  EXPECT_THAT(parsing({}), refuses_with("name a command", "replay, generate", "--help"));
   EXPECT_THAT(parsing({"reply"}), refuses_with("did you mean replay"));
   EXPECT_THAT(parsing({"compare"}), refuses_with("not a command; see"));
   EXPECT_THAT(parsing({"plan", "e.yaml", "--ranks", "0"}), refuses_with("--ranks is 0"));

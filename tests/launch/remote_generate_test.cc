@@ -97,6 +97,7 @@ TEST_F(RemoteGenerate, GoesWithoutDraftsWhileOtherClientsFillTheCache) {
   const auto other = connect(server.address, {.secret_file = secret});
   const Request hoard = other->open({.reserve_tokens = kCacheTokens - other->info().block_rows});
   EXPECT_THAT(succeed(remotely()).err, HasSubstr("the drafter's cache is full"));
+  EXPECT_THAT(summary()["warnings"].dump(), HasSubstr("the drafter's cache is full"));
   EXPECT_EQ(summary()["rounds"], 0);
   EXPECT_EQ(summary()["new_tokens"], 96);
 }

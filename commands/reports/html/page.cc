@@ -4,7 +4,6 @@
 #include <spdlog/spdlog.h>
 
 #include "base/json.h"
-#include "base/mapped_file.h"
 #include "commands/reports/html/style.h"
 #include "commands/results/output_folder.h"
 #include "commands/results/whole_file.h"
@@ -14,15 +13,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kHead = R"(<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><title>dspark report</title>
-)";
 // The policy is a second defence, after Html's: the page may run no script and fetch nothing.
 constexpr std::string_view kMetadata = R"(<meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 )";
-
-bool is_ours(const fs::path& page) { return fs::is_regular_file(page) && MappedFile(page).text().starts_with(kHead); }
 
 Html section_of(const fs::path& file, Section (*show)(const ResultJson&)) {
   if (!fs::exists(file)) return {};
@@ -38,22 +32,17 @@ Html section_of(const fs::path& file, Section (*show)(const ResultJson&)) {
 
 }  // namespace
 
-void write_report(const OutputOptions& output) {
-  const fs::path& folder = output.folder;
+void write_report(const fs::path& folder) {
   if (folder.empty()) return;
   const fs::path page = folder / kReportFile;
-  if (fs::exists(page) && !is_ours(page) && !(output.overwrite && fs::is_regular_file(page))) {
+  if (fs::exists(page) && !is_report(page)) {
     spdlog::warn("{} is not dspark's, so it stays, and there is no report", page.string());
     return;
   }
   const Html sections = section_of(folder / kSweepFile, sweep_section) +
                         section_of(folder / kSummaryFile, run_section) + section_of(folder / kBenchFile, bench_section);
   write_whole_file(page, fmt::format("{}{}<style>{}</style></head>\n<body><h1>dspark report</h1>\n{}</body></html>\n",
-                                     kHead, kMetadata, kStyleSheet, sections.source()));
-}
-
-void discard_report(const fs::path& folder) {
-  if (is_ours(folder / kReportFile)) fs::remove(folder / kReportFile);
+                                     kReportOpening, kMetadata, kStyleSheet, sections.source()));
 }
 
 }  // namespace dspark

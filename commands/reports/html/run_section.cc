@@ -75,7 +75,9 @@ Html by_confidence(const ResultJson& bins) {
 
 Html by_group(const ResultJson& groups, int draft_tokens) {
   std::vector<Bar> bars;
-  for (const auto& [name, figures] : groups.items()) bars.push_back(acceptance_bar(name, figures));
+  for (const auto& [name, figures] : groups.items()) {
+    if (figures.at("rounds") > 0) bars.push_back(acceptance_bar(name, figures));
+  }
   return bar_card("Acceptance by group", "Tokens gained per round, with 95% intervals.", bars, 1 + draft_tokens);
 }
 

@@ -39,7 +39,7 @@ TEST_F(Captures, EveryShapeAndTypeGivesTheSameTaps) {
       write("a", tensors);
       const Capture capture = open();
       EXPECT_THAT(capture.tokens, ElementsAre(10, 11, 12, 13));
-      const Taps taps = capture.read({2, 4});
+      const auto [values, taps] = capture.read({2, 4});
       ASSERT_EQ(taps.rows, 2);
       EXPECT_EQ(test::tap_row(taps, 0), std::vector<float>(8, 2));
       EXPECT_EQ(test::tap_row(taps, 1), std::vector<float>(8, 3));
@@ -87,7 +87,7 @@ TEST_F(Captures, LoseTheirPaddingAndTakeAMaskWithOrWithoutIt) {
   padded["attention_mask"] = raw_tensor<int64_t>("I64", {6}, {0, 1, 1, 1, 1, 0});
   write("a", padded);
   EXPECT_THAT(open().tokens, ElementsAre(7, 8, 9, 10));
-  EXPECT_EQ(test::tap_row(open().read({0, 1}), 0), std::vector<float>(8, 1));
+  EXPECT_EQ(test::tap_row(open().read({0, 1}).taps, 0), std::vector<float>(8, 1));
   EXPECT_THAT(*open().scored, ElementsAre(Range{2, 4}));
   for (const std::string mask : {"[0, 0, 1, 0, 1, 1]", "[0, 1, 0, 1]"}) {
     index(R"({"id": "a", "loss_mask": )" + mask + '}');
@@ -118,16 +118,45 @@ TEST_F(Captures, RefusesByFileWhatDoesNotFitTheDrafter) {
 
 TEST_F(Captures, RefusesTapsThatAreNotFiniteWhenTheyAreRead) {
   for (const float bad : {NAN, -INFINITY, std::numeric_limits<float>::max()}) {
-    std::vector<float> states(3 * 12);
+    std::vector<float> states(3 * 12, 1);
     states[11] = bad;  // In a last state, which is not read.
     states[2 * 12 + 7] = bad;
     TensorMap tensors = counting_capture(3);
     tensors["hidden_states"] = raw_tensor("F32", {3, 3, 4}, states);
     write("a", tensors);
     const Capture capture = open();
-    EXPECT_EQ(capture.read({0, 2}).rows, 2);
+    EXPECT_EQ(capture.read({0, 2}).taps.rows, 2);
     EXPECT_THAT([&] { capture.read({1, 3}); }, refuses_with("a.safetensors", "position 2", "NaN"));
   }
+}
+
+TEST_F(Captures, RefusesATapThatIsZeroAtTwoPositionsInARow) {
+  std::vector<float> states(5 * 8, 1);
+  for (const int position : {0, 2, 3}) std::fill_n(&states[position * 8 + 4], 4, -0.0F);
+  TensorMap tensors = counting_capture(5);
+  tensors["hidden_states"] = raw_tensor("F32", {5, 2, 4}, states);
+  write("a", tensors);
+  const Capture capture = open();
+  EXPECT_EQ(capture.read({0, 3}).taps.rows, 3);
+  EXPECT_THAT([&] { capture.read({3, 4}); }, refuses_with("a.safetensors", "tap 1 is all zeros at positions 2 and 3"));
+}
+
+TEST_F(Captures, Fp8TapsAreScaledByTheirToken) {
+  // 1, -2, 0.5 and 448, then NaN in a last state.
+  const std::string row = "\x38\xC0\x30\x7E\x38\x38\x38\x38\x7F\x7F\x7F\x7F";
+  TensorMap tensors = counting_capture(3);
+  tensors["hidden_states"] = {"F8_E4M3", {3, 3, 4}, row + row + row};
+  tensors["attention_mask"] = raw_tensor<uint8_t>("BOOL", {3}, {0, 1, 1});
+  write("a", tensors);
+  EXPECT_THAT(opening(), refuses_with("a.safetensors", "hidden_states_scales"));
+  tensors["hidden_states_scales"] = raw_tensor<float>("F32", {1, 3, 1}, {9, 2, 0.25});
+  write("a", tensors);
+  EXPECT_THAT(opening(), refuses_with("hidden_states_scales has shape [1, 3, 1]"));
+  tensors["hidden_states_scales"].shape = {3, 1, 1};
+  write("a", tensors);
+  const auto [values, taps] = open().read({0, 2});
+  EXPECT_THAT(test::tap_row(taps, 0), ElementsAre(2, -4, 1, 896, 2, 2, 2, 2));
+  EXPECT_THAT(test::tap_row(taps, 1), ElementsAre(0.25, -0.5, 0.125, 112, 0.25, 0.25, 0.25, 0.25));
 }
 
 TEST_F(Captures, TheIndexWinsOverAMaskAndAMaskOverTheDefault) {

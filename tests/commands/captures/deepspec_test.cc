@@ -68,7 +68,7 @@ TEST_F(DeepSpecCaptures, GiveTheirTurnsWithoutPaddingInEveryType) {
     EXPECT_EQ(padded.name, "10");
     EXPECT_THAT(padded.tokens, ElementsAre(20, 21, 22));
     EXPECT_THAT(*padded.scored, ElementsAre(Range{1, 3}));
-    const Taps taps = padded.read({1, 3});
+    const auto [values, taps] = padded.read({1, 3});
     EXPECT_EQ(test::tap_row(taps, 0), std::vector<float>(8, 3));
     EXPECT_EQ(test::tap_row(taps, 1), std::vector<float>(8, 4));
   }

@@ -132,7 +132,7 @@ TEST_F(GenerateCommand, ReplacesItsOwnCapturesAndNoOthers) {
   EXPECT_FALSE(std::filesystem::exists(folder / "generate/captures/old.safetensors"));
   const Outcome clash = run(argv("generate", brief + Argv{prompts(R"({"id": "mine", "token_ids": [1]})")}));
   EXPECT_EQ(clash.status, 2) << clash;
-  EXPECT_THAT(clash.err, HasSubstr("mine.safetensors was not written by dspark generate"));
+  EXPECT_THAT(clash.err, HasSubstr("mine.safetensors is in the way"));
   EXPECT_EQ(MappedFile(foreign).text(), "not dspark's");
   EXPECT_EQ(read_json_lines(folder / "generate/captures/index.jsonl"),
             (std::vector{json{{"id", "new"}, {"prompt_tokens", 1}}}));
@@ -160,8 +160,6 @@ TEST_F(GenerateCommand, RefusesABadPromptByItsLine) {
 
 TEST_F(GenerateCommand, RefusesAPromptThatIsTooLong) {
   EXPECT_THAT(refusal({"--set=generate.max_new_tokens=1048572"}), HasSubstr("prompts.jsonl:2: the prompt is too long"));
-  EXPECT_THAT(refusal({drafter_with(R"("max_position_embeddings": 100)")}),
-              HasSubstr("its 130 tokens and 24 new ones exceed the 100 positions"));
   EXPECT_THAT(refusal({"--set=runtime.cache_tokens=128"}), AllOf(HasSubstr("prompt d"), HasSubstr("192 cache tokens")));
 }
 

@@ -31,8 +31,7 @@ class Generating : public OnEachDevice {
 
   std::vector<Completion> complete(Drafter* drafter) {
     std::vector<Completion> all(prompts.size());
-    report =
-        generate(*target_, drafter, prompts, options, 0, [&](Completion done) { all[done.index] = std::move(done); });
+    generate(*target_, drafter, prompts, options, 0, [&](Completion done) { all[done.index] = std::move(done); });
     return all;
   }
 
@@ -61,7 +60,6 @@ class Generating : public OnEachDevice {
   GenerateOptions options{.max_new_tokens = 40, .stop_tokens = std::vector<int>{}, .top_logits = 4, .captures = true};
   std::vector<dspark::Prompt> prompts;
   std::vector<Completion> plain;
-  GenerationReport report;
 
  private:
   SoloCommunicator world_;
@@ -78,13 +76,13 @@ TEST_P(Generating, GivesThePlainBitsAtEveryAcceptedCount) {
 
     std::set<int> counts;
     for (const Completion& completion : completions) {
+      EXPECT_EQ(completion.cost.new_tokens, 40);
       for (const Completion::Round& round : std::span(completion.rounds).first(completion.rounds.size() - 1)) {
         EXPECT_EQ(round.accepted, right(round.position));
         counts.insert(round.accepted);
       }
     }
     EXPECT_EQ(counts.size(), 8);
-    EXPECT_EQ(report.new_tokens, 6 * 40);
     EXPECT_EQ(drafter.open_requests(), 0);
   }
 }
@@ -128,9 +126,10 @@ TEST_P(Generating, GoesOnWithoutALostDrafter) {
     if (++rounds == 9) throw DrafterLost("the server is gone");
     return draft_of(round, 3);
   });
-  expect_plain(complete(&drafter));
+  const std::vector<Completion> completions = complete(&drafter);
+  expect_plain(completions);
   EXPECT_EQ(rounds, 9);
-  EXPECT_EQ(report.drafter_failure, "the server is gone");
+  EXPECT_EQ(completions.back().drafter_failure, "the server is gone");
 }
 
 TEST_P(Generating, WaitsForRoomInTheDrafterButNotForEver) {

@@ -45,7 +45,7 @@ class ScriptedDrafter final : public Drafter {
   }
 
   Script script_;
-  DrafterInfo info_{.vocabulary = 1 << 20, .max_batch = 1024};
+  DrafterInfo info_{.vocabulary = 1 << 20, .max_batch = 1024, .max_positions = 1 << 20};
   std::map<RequestId, int> contexts_;
   RequestId next_ = 0;
 };

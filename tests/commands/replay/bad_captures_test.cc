@@ -50,6 +50,7 @@ TEST_F(BadCapture, FoundMidwayLeavesNoRoundBehindAndChangesNoOther) {
   add_infinite_tap("b");
   output.overwrite = true;
   EXPECT_THAT(running(), refuses_with("b.safetensors: the taps of position 25"));
+  EXPECT_EQ(saved_summary(), clean);
   experiment.replay.skip_bad = true;
   const ResultJson summary = run();
   EXPECT_EQ(summary["skipped"], 1);
@@ -69,16 +70,39 @@ TEST_F(BadCapture, MayBeSkippedAndLaterMendedOnResuming) {
   experiment.replay.skip_bad = true;
   const ResultJson skipping = run();
   EXPECT_EQ(skipping["skipped"], 1);
-  const auto earlier_summary = [&] {
-    return Replay(experiment, test::two_tap_config(), fingerprint, output).summary_if_complete();
-  };
-  EXPECT_EQ(earlier_summary(), skipping);
+  EXPECT_FALSE(needs_drafter());
+  EXPECT_EQ(run(), skipping);
 
   add_capture("b", 40);
-  EXPECT_FALSE(earlier_summary());
   const ResultJson mended = run();
   EXPECT_EQ(mended["skipped"], 0);
   EXPECT_EQ(mended["requests"], 2);
+}
+
+TEST_F(BadCapture, IsOneThatChangesInFlightOrBeforeItsTurn) {
+  for (const char* name : {"a", "b", "c"}) add_capture(name, 40);
+  experiment.drafter.max_batch = 1;
+  experiment.replay.skip_bad = true;
+  drafter.on_open = [&, first = true](const RequestOptions&) mutable {
+    if (!std::exchange(first, false)) return;
+    add_capture("a", 41);
+    add_capture("b", 5);
+  };
+  const ResultJson summary = run();
+  EXPECT_EQ(summary["requests"], 1);
+  EXPECT_THAT(to_text(summary["skipped_captures"]),
+              testing::ContainsRegex("a.safetensors changed during.*b.safetensors changed during"));
+  for (const ResultJson& round : saved_rounds()) EXPECT_EQ(round["request"], "c");
+}
+
+TEST_F(BadCapture, IsNotOneWhoseIndexChanges) {
+  for (const char* name : {"a", "b"}) add_capture(name, 40);
+  experiment.drafter.max_batch = 1;
+  experiment.replay.skip_bad = true;
+  experiment.replay.index = folder.write("index", "{\"id\": \"a\"}\n{\"id\": \"b\"}");
+  drafter.on_open = [&](const RequestOptions&) { folder.write("index", "{\"id\": \"b\"}\n{\"id\": \"a\"}\n"); };
+  EXPECT_THAT(running(), refuses_with("index changed during the run"));
+  EXPECT_EQ(saved_summary()["skipped"], 0);
 }
 
 TEST_F(BadCapture, AllAreCountedButOnlyAHundredNamed) {

@@ -70,7 +70,8 @@ TEST_F(ReplayCommand, RefusesABadKeyOnce) {
 }
 
 TEST_F(ReplayCommand, RefusesABadCaptureOnceAndKeepsEarlierResults) {
-  folder.write("out/summary.json", "earlier");
+  ASSERT_EQ(run(replay(1, {"--output", out})).status, 0);
+  const std::string earlier(MappedFile(out / "summary.json").text());
   expect_one_refusal("holds earlier results", {"--output", out});
   write_capture("z", 1009, 0);
   expect_one_refusal("z.safetensors: token 1009", {"--output", out, "--overwrite"});
@@ -81,7 +82,7 @@ TEST_F(ReplayCommand, RefusesABadCaptureOnceAndKeepsEarlierResults) {
                      {"--output", out, "--overwrite", "--set=runtime.cache_tokens=64"});
   fs::remove_all(folder / "target");
   expect_one_refusal(folder / "target", {"--output", out, "--overwrite"});
-  EXPECT_EQ(MappedFile(out / "summary.json").text(), "earlier");
+  EXPECT_EQ(MappedFile(out / "summary.json").text(), earlier);
 }
 
 TEST_F(ReplayCommand, RefusesNanTapsOnceAndKeepsWhatWasFinished) {

@@ -178,6 +178,32 @@ TEST_F(ReplayRounds, ShowTheTopLogitsWithTheLowestIdFirstOnTies) {
   EXPECT_EQ(to_text(round["final_hidden"]), "[[1.0,2.0],[3.0,4.0]]");
 }
 
+TEST_F(ReplayRounds, OfALongRequestWaitOnTheDisk) {
+  add_capture("a", 200);
+  experiment.replay.final_hidden = true;
+  drafter.right = [](int) { return 0; };
+  std::vector<size_t> heaps;
+  drafter.on_step = [&](Step, std::vector<Draft>& drafts) {
+    drafts[0].hidden.assign(3 * 1500, 1.2345678e-20F);
+    heaps.push_back(mallinfo2().uordblks + mallinfo2().hblkhd);
+  };
+  run();
+  const std::vector<int> positions = saved("position");
+  EXPECT_EQ(positions.size(), 193);
+  EXPECT_TRUE(std::ranges::is_sorted(positions));
+  EXPECT_GT(file_size(output.folder / "rounds.jsonl"), 10 * Spool::kMemoryBytes);
+  EXPECT_LT(std::ranges::max(heaps) - heaps.front(), 3 * Spool::kMemoryBytes);
+}
+
+TEST_F(ReplayRounds, KeepNamesThatAreNotUtf8Apart) {
+  for (const char* name : {"caf\xE9", "caf\xE8"}) add_capture(name, 8);
+  run();
+  EXPECT_EQ(saved_rounds().at(0)["request"], R"(caf\xe8)");
+  EXPECT_EQ(saved_rounds().at(1)["request"], R"(caf\xe9)");
+  output.resume = true;
+  EXPECT_FALSE(needs_drafter());
+}
+
 TEST_F(ReplayRounds, KeepOnlyANameAndAnIndexPlacePerCapture) {
   size_t most_heap = 0;
   size_t most_mappings = 0;

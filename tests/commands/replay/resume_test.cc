@@ -5,7 +5,7 @@
 
 #include "base/mapped_file.h"
 #include "tests/commands/replay/scripted_replay.h"
-#include "tests/commands/reports/file_size_limit.h"
+#include "tests/commands/results/file_size_limit.h"
 #include "tests/support/refusal.h"
 
 namespace dspark {
@@ -56,9 +56,10 @@ class Resume : public test::ScriptedReplay {
     ResultJson summary = run();
     EXPECT_EQ(rounds, unbroken_rounds.size());
     EXPECT_THAT(saved_rounds(), testing::UnorderedElementsAreArray(unbroken_rounds));
-    for (const char* key : {"latency_ms", "experiment"}) summary[key] = unbroken[key];
-    EXPECT_EQ(summary, unbroken);
-    EXPECT_EQ(std::distance(std::filesystem::directory_iterator(output.folder), {}), 2);
+    EXPECT_THAT(to_text(summary["warnings"]), HasSubstr("runtime.max_batch 3 and 5"));
+    for (const char* key : {"latency_ms", "experiment", "warnings"}) summary[key] = unbroken[key];
+    EXPECT_EQ(nlohmann::json(summary), nlohmann::json(unbroken));
+    EXPECT_EQ(std::distance(std::filesystem::directory_iterator(output.folder), {}), 3);
   }
 
   ResultJson unbroken;
@@ -96,7 +97,7 @@ TEST_F(Resume, AfterSigkill) {
 TEST_F(Resume, AfterAFullDisk) {
   {
     const test::FileSizeLimit limit(8000);
-    EXPECT_THAT(running(), testing::ThrowsMessage<RunError>(HasSubstr("rounds.jsonl")));
+    EXPECT_THAT(running(), testing::ThrowsMessage<RunError>(HasSubstr("cannot write")));
   }
   EXPECT_EQ(saved_summary()["rounds"], saved_rounds().size());
   expect_resume_to_finish();
@@ -112,16 +113,14 @@ TEST_F(Resume, AfterABadCaptureIsMended) {
 }
 
 TEST_F(Resume, StartsInAnEmptyFolderAndHasNothingToDoInAFinishedOne) {
-  const auto finished = [&] {
-    return Replay(experiment, test::two_tap_config(), fingerprint, output).summary_if_complete();
-  };
   output.resume = true;
-  EXPECT_FALSE(finished().has_value());
+  EXPECT_TRUE(needs_drafter());
   const ResultJson summary = run();
   EXPECT_EQ(summary["rounds"], unbroken["rounds"]);
-  EXPECT_EQ(finished().value(), summary);
+  EXPECT_FALSE(needs_drafter());
+  EXPECT_EQ(run(), summary);
   add_capture("new", 20);
-  EXPECT_FALSE(finished().has_value());
+  EXPECT_TRUE(needs_drafter());
 }
 
 TEST_F(Resume, MustBeAskedFor) {
@@ -143,27 +142,65 @@ TEST_F(Resume, RefusesAnotherExperimentAndLosesNothing) {
   EXPECT_THAT(running(), refuses_with("weights have changed"));
   fingerprint = "first";
 
-  add_capture("c00", 30, 500);
-  EXPECT_THAT(running(), refuses_with("rounds.jsonl:2", "not the rounds of", "c00.safetensors"));
   test::TensorMap other_taps = test::counting_capture(30);
-  other_taps["hidden_states"].bytes[0] = 1;
-  test::write_safetensors(folder / "captures/c00.safetensors", other_taps);
-  EXPECT_THAT(running(), refuses_with("captures that it counts have changed"));
+  other_taps["hidden_states"].bytes[300] = 1;
+  for (const test::TensorMap& changed : {test::counting_capture(30, 500), other_taps}) {
+    test::write_safetensors(folder / "captures/c00.safetensors", changed);
+    EXPECT_THAT(running(), refuses_with("c00.safetensors", "have changed since it was replayed"));
+  }
   add_capture("c00", 30);
+  const std::string index(MappedFile(experiment.replay.index).text());
+  folder.write("index", R"({"id": "c00", "group": "new"})");
+  EXPECT_THAT(running(), refuses_with("c00.safetensors", R"(group was "0", but is now "new")"));
+  folder.write("index", index);
 
   experiment.replay.captures = folder / "out/../captures/";
   expect_resume_to_finish();
 }
 
-TEST_F(Resume, RefusesRoundsThatWereEdited) {
+TEST_F(Resume, RefusesFilesThatWereEdited) {
   break_off();
   const std::string rounds(MappedFile(output.folder / "rounds.jsonl").text());
-  folder.write("broken/rounds.jsonl", rounds.substr(0, rounds.find('\n') + 1));
-  EXPECT_THAT(running(), refuses_with("not the rounds of"));
-  folder.write("broken/rounds.jsonl", rounds + rounds);
-  EXPECT_THAT(running(), refuses_with("already ended"));
-  folder.write("broken/rounds.jsonl", rounds.substr(0, rounds.size() - 1));
-  EXPECT_THAT(running(), refuses_with("rounds.jsonl", "newline"));
+  for (const std::string& edited : {rounds.substr(0, 100), rounds + rounds, ' ' + rounds.substr(1)}) {
+    folder.write("broken/rounds.jsonl", edited);
+    EXPECT_THAT(running(), refuses_with("rounds.jsonl is not as the run wrote it"));
+  }
+  folder.write("broken/rounds.jsonl", rounds);
+  std::string journal(MappedFile(output.folder / "journal.jsonl").text());
+  journal[journal.find('\n') + 50] ^= 1;
+  folder.write("broken/journal.jsonl", journal);
+  EXPECT_THAT(running(), refuses_with("journal.jsonl:2: the line is damaged"));
+}
+
+TEST_F(Resume, AfterAKillAtAnyPointOfSavingARequest) {
+  break_off();
+  const std::string rounds(MappedFile(output.folder / "rounds.jsonl").text());
+  std::string journal(MappedFile(output.folder / "journal.jsonl").text());
+  journal.resize(journal.rfind('\n', journal.size() - 2) + 1);  // Without why it stopped.
+  const size_t before = rounds.find(R"({"request":)" + to_text(saved_rounds().back()["request"]));
+  for (const auto& [journal_bytes, rounds_bytes] :
+       {std::pair{journal.size() - 9, before}, {journal.size(), before}, {journal.size(), rounds.size() - 9}}) {
+    folder.write("broken/journal.jsonl", journal.substr(0, journal_bytes));
+    folder.write("broken/rounds.jsonl", rounds.substr(0, rounds_bytes));
+    EXPECT_EQ(run()["acceptance_by_context"], unbroken["acceptance_by_context"]);
+    EXPECT_THAT(saved_rounds(), testing::UnorderedElementsAreArray(unbroken_rounds));
+  }
+}
+
+TEST_F(Resume, KeepsTheStepsOfEarlierRunsInTheMeanBatch) {
+  at_step(unbroken["latency_ms"]["steps"].get<int>() - 2, [] { fail("a peer died"); });
+  EXPECT_THROW(run(), RunError);
+  output.resume = true;
+  // Only the last requests run again, and alone they would have a batch of 1.
+  EXPECT_GT(run()["latency_ms"]["mean_batch"], 2);
+}
+
+TEST_F(Resume, AFileThatIsRemovedDuringTheRunEndsIt) {
+  for (const char* name : {"rounds.jsonl", "journal.jsonl"}) {
+    output.folder = folder / "removed" / name;
+    at_step(40, [&] { std::filesystem::remove(output.folder / name); });
+    EXPECT_THAT(running(), testing::ThrowsMessage<RunError>(HasSubstr(name + std::string(" was changed or removed"))));
+  }
 }
 
 }  // namespace

@@ -90,10 +90,11 @@ class ScriptedReplay : public testing::Test {
 
   ResultJson run() {
     drafter.tokens = *experiment.drafter.tokens;
-    return Replay(experiment, two_tap_config(), fingerprint, output).run(drafter, shutdown_hook, [] {
-      return to_json(Platform{.ranks = {{}}});
-    });
+    Replay replay(experiment, two_tap_config(), fingerprint, output);
+    if (replay.needs_drafter()) replay.run(drafter, shutdown_hook, [] { return to_json(Platform{.ranks = {{}}}); });
+    return replay.finish();
   }
+  bool needs_drafter() const { return Replay(experiment, two_tap_config(), fingerprint, output).needs_drafter(); }
   auto running() {
     return [this] { run(); };
   }

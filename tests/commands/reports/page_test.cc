@@ -116,8 +116,10 @@ TEST_F(Report, LeavesOtherProgramsFilesAlone) {
   const Outcome outcome = run(command);
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.err, HasSubstr("report.html is not dspark's"));
+  succeed("replay", {"--set=drafter.tokens=64"});
   EXPECT_EQ(page(), "mine");
 
+  fs::remove(folder / "report.html");
   succeed("replay", {"--set=drafter.tokens=64"});
   EXPECT_THAT(page(), AllOf(HasSubstr("Too short for a round: 3 of 3"), Not(HasSubstr("<h2>Bench"))));
 }

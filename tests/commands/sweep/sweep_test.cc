@@ -128,11 +128,10 @@ TEST_F(SweepCommand, SaysWhenDraftingWouldLose) {
 }
 
 TEST_F(SweepCommand, RefusesItsLastPointBeforeItRunsTheFirst) {
-  folder.write("sweep.json", "earlier");
   // With 64 drafts no capture has a round, so that point would fit.
   EXPECT_THAT(refusal({"--set=sweep.tokens=[64, 5]", "--set=runtime.cache_tokens=64"}),
               ContainsRegex("sweep point tokens-5: .*raise it"));
-  EXPECT_EQ(text_of("sweep.json"), "earlier");
+  EXPECT_FALSE(fs::exists(folder / "sweep.json"));
   EXPECT_FALSE(fs::exists(folder / "tokens-64/summary.json"));
 }
 

@@ -15,5 +15,19 @@ TEST(LatencyHistogram, GivesPercentilesWithinHalfAPercent) {
   EXPECT_GT(histogram.quantile_ms(1), 3.6e6);
 }
 
+TEST(LatencyHistogram, OfRequestsAddUpToThatOfTheirSteps) {
+  LatencyHistogram all;
+  for (int request = 0; request < 3; ++request) {
+    LatencyHistogram own;
+    own.add(Seconds(1), 3);
+    if (request == 0) own.add(Seconds(2), 1);
+    all.add(own);
+  }
+  EXPECT_DOUBLE_EQ(all.count(), 2);
+  EXPECT_EQ(all.requests, 4);
+  EXPECT_NEAR(all.quantile_ms(0.5), 1000, 5);
+  EXPECT_NEAR(all.quantile_ms(0.51), 2000, 10);
+}
+
 }  // namespace
 }  // namespace dspark

@@ -1,0 +1,62 @@
+#include "commands/generate/request_results.h"
+
+#include "base/stable_hash.h"
+#include "commands/captures/capture_writer.h"
+#include "commands/generate/speculation.h"
+#include "commands/results/round_line.h"
+#include "commands/results/run_files.h"
+
+namespace dspark {
+namespace {
+
+uint64_t hash_of(std::span<const int32_t> tokens) {
+  StableHash hash;
+  hash.add(std::as_bytes(tokens));
+  return hash.value();
+}
+
+Spool line_of(ResultJson line, const Prompt& prompt) {
+  if (!prompt.group.empty()) line["group"] = prompt.group;
+  return Spool(to_text(line) + '\n');
+}
+
+}  // namespace
+
+uint64_t fingerprint(const Prompt& prompt) { return hash_of(prompt.tokens) + (prompt.is_text ? 1 : 0); }
+
+FinishedRequest journal_entry(const Prompt& prompt, const Completion& completion, const GenerateOptions& options) {
+  FinishedRequest request{.id = prompt.id,
+                          .group = prompt.group,
+                          .cost = completion.cost,
+                          .input = fingerprint(prompt),
+                          .output = hash_of(completion.tokens)};
+  for (const auto& [position, draft, accepted] : completion.rounds) {
+    const size_t verified = draft.confidence.empty() ? 0 : confident_length(draft, options.confidence_threshold);
+    request.rounds.add_round(position, std::span(draft.confidence).first(verified), accepted);
+  }
+  return request;
+}
+
+RequestFiles files_of(const Prompt& prompt, const Completion& completion, const GenerateOptions& options,
+                      const TargetShardSpec& target) {
+  RequestFiles files;
+  std::string rounds;
+  for (const auto& [position, draft, accepted] : completion.rounds)
+    rounds += round_line(prompt.id, position, draft, accepted, {});
+  files.lines[kRoundsFile] = Spool(std::move(rounds));
+
+  ResultJson output{{"request", prompt.id}, {"token_ids", completion.tokens}};
+  if (prompt.is_text) output["text"] = text_of(completion.tokens);
+  if (!completion.top_logits.empty()) add_top_logits(completion.top_logits, output);
+  files.lines[kOutputsFile] = line_of(std::move(output), prompt);
+  if (!options.captures) return files;
+
+  std::vector<int32_t> tokens = prompt.tokens;
+  tokens.insert(tokens.end(), completion.tokens.begin(), completion.tokens.end());
+  files.name = capture_file_of(prompt.id);
+  files.bytes = encode_capture(tokens, completion.taps, target.setup.taps.layers, target.config.hidden);
+  files.lines[kCaptureIndexFile] = line_of({{"id", prompt.id}, {"prompt_tokens", prompt.tokens.size()}}, prompt);
+  return files;
+}
+
+}  // namespace dspark

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+#include "commands/generate/generation.h"
+#include "commands/results/journal.h"
+
+// What a completion adds to the results of `generate`.
+namespace dspark {
+
+uint64_t fingerprint(const Prompt& prompt);
+
+FinishedRequest journal_entry(const Prompt& prompt, const Completion& completion, const GenerateOptions& options);
+RequestFiles files_of(const Prompt& prompt, const Completion& completion, const GenerateOptions& options,
+                      const TargetShardSpec& target);
+
+}  // namespace dspark

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "commands/results/finished_request.h"
+
+namespace dspark {
+
+/// How far a file that only grows has come.
+struct FileEnd {
+  uint64_t bytes = 0;
+  /// Of those bytes.
+  uint64_t hash = 0;
+
+  bool operator==(const FileEnd&) const = default;
+  /// The same however a text is cut into pieces.
+  void add(std::string_view text) {
+    bytes += text.size();
+    for (const unsigned char byte : text) hash = (hash ^ byte) * 0x100000001B3;
+  }
+};
+
+/// A line of journal.jsonl. It is written before the files that it speaks of, so a run never has a file or a line that
+/// its journal does not know.
+struct JournalRecord {
+  /// For Summary::update.
+  ResultJson facts = ResultJson::object();
+  std::optional<FinishedRequest> request;
+  /// Where the growing files end once the request's lines are in them, by their paths within the run's folder.
+  std::map<std::string, FileEnd> ends;
+  /// The request's capture, if it has one.
+  std::string file;
+};
+
+/// With a checksum and a newline.
+std::string journal_line(const JournalRecord& record);
+
+/// Passes each record to `take`, with the offset of its end. It stops at a line that is damaged or cut off.
+void read_journal(std::string_view text, const std::function<void(const JournalRecord&, size_t end)>& take);
+
+}  // namespace dspark
