@@ -94,7 +94,9 @@ GpuGroup connect_gpus(Transport wanted, Device& device, Communicator& world, con
     return mailbox->connect(world, mates);
   };
   const auto on_any_rank = [&](bool mine) { return std::ranges::max(world.gather_value<int>(mine)) != 0; };
-  const PeerLinks links{.disabled = on_any_rank(peer_access_is_disabled()),
+  // Read once: after a failed trial, set_nccl_variables() sets it too, and that is not the user's wish.
+  static const bool disabled = peer_access_is_disabled();
+  const PeerLinks links{.disabled = on_any_rank(disabled),
                         .nvlink = !on_any_rank(!has_nvlink_to_mates(gpu, topology, world)),
                         .try_out = try_out};
   TransportChoice choice = choose_transport(wanted, DeviceKind::kCuda, topology, links);

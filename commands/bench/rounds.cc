@@ -86,7 +86,7 @@ Certification DrafterBench::certify_last_round(int requests) {
   const auto rows = static_cast<double>(rescored() - before);
 
   // With errors this large, no token is ever ruled out.
-  const int share = padded(started_.spec->shape.vocabulary);
+  const int share = padded(started_.spec->shape.draft_vocabulary);
   const Matrix<float> errors{const_cast<float*>(engine.weights().error_norms("coarse_lm_head")), 1, share};
   const Matrix<float> saved = arena_.matrix<float>(1, share);
   const std::vector<float> huge(share, 1e30F);

@@ -128,10 +128,7 @@ class GenerateCommand final : public PreparedRun {
     DrafterOptions options = setup_.runtime;
     job_.world.agree([&] {
       const TargetShardSpec target = target_spec();
-      // Under a window, it needs less than the target.
-      const int64_t ring = cache_footprint(kNoWindow, options, read_drafter_config(options.path));
-      options.least_cache_tokens = std::min(options.least_cache_tokens, ring);
-      options.wanted_cache_tokens = std::min(options.wanted_cache_tokens, options.max_batch * ring);
+      options = fit_to_windows(options);
       options.spared = {target.memory(0).total(), target.cache_bytes_per_token()};
     });
     drafter_ = std::make_unique<LocalDrafter>(options, job_.world);

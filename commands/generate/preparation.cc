@@ -20,6 +20,9 @@ void check_fit(const DrafterInfo& drafter, const TargetConfig& target) {
   };
   check("vocab_size", drafter.vocabulary, "vocab_size", target.vocabulary);
   check("target_hidden_size", drafter.tap_width, "hidden_size", target.hidden);
+  if (drafter.tap_kind != TapKind::kPrefix && std::holds_alternative<GqaShape>(target.attention)) {
+    refuse("{}: its taps are {}, but a dense target has only prefix ones", kMisfit, name_of(drafter.tap_kind));
+  }
   if (drafter.tap_layers.back() >= target.depth()) {
     refuse("{}: it taps layer {}, counting from 0, but the target has {} layers", kMisfit, drafter.tap_layers.back(),
            target.depth());
@@ -98,6 +101,13 @@ DrafterOptions Preparation::drafter_options(std::span<const Prompt> prompts) con
         "prompt {}: with its new tokens and drafts it needs {} cache tokens, but runtime.cache_tokens is {}; raise it",
         longest.front().get().id, options.least_cache_tokens, *options.cache_tokens);
   }
+  return options;
+}
+
+DrafterOptions fit_to_windows(DrafterOptions options) {
+  const int64_t ring = cache_footprint(kNoWindow, options, read_drafter_config(options.path));
+  options.least_cache_tokens = std::min(options.least_cache_tokens, ring);
+  options.wanted_cache_tokens = std::min(options.wanted_cache_tokens, options.max_batch * ring);
   return options;
 }
 

@@ -30,4 +30,7 @@ struct Preparation {
   std::optional<DrafterInfo> drafter;
 };
 
+/// The local drafter's options, from the target's: under a window, it needs less cache.
+DrafterOptions fit_to_windows(DrafterOptions options);
+
 }  // namespace dspark

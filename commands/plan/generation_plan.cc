@@ -11,8 +11,9 @@ namespace dspark {
 namespace {
 
 ResultJson to_json(const TargetShape& shape, const MemoryUse& use) {
+  const bool has_mla = std::holds_alternative<MlaShard>(shape.attention.kind);
   ResultJson json{{"kda_heads", to_json(shape.kda.heads)},
-                  {"mla_heads", to_json(shape.attention.heads())},
+                  {has_mla ? "mla_heads" : "gqa_heads", to_json(shape.attention.heads())},
                   {"experts", to_json(shape.moe.experts)},
                   {"vocabulary", to_json(shape.vocabulary)}};
   json.update(planned_bytes(use));
@@ -30,8 +31,8 @@ void plan_generation(const Experiment& experiment, int ranks, ResultJson& json) 
   json["max_batch"] = options.max_batch;
   json["cache_tokens"] = cache_tokens;
 
-  TextTable table(
-      {"rank", "KDA heads", "experts", "weights", "cache and states", "workspace", "drafter", "CUDA", "total"});
+  TextTable table({"rank", "heads", "KDA heads", "experts", "weights", "cache and states", "workspace", "drafter",
+                   "CUDA", "total"});
   for (int rank = 0; rank < ranks; ++rank) {
     const TargetShardSpec target(setup, prepared.target, {rank, ranks});
     if (options.device == DeviceKind::kCuda) target.check_gpu_limits();
@@ -40,15 +41,16 @@ void plan_generation(const Experiment& experiment, int ranks, ResultJson& json) 
     MemoryUse drafter_use;
     if (setup.drafts > 0 && !experiment.drafts_remotely()) {
       const ShardSpec drafter(options, read_drafter_config(options.path), {rank, ranks});
-      drafter_use = drafter.memory(cache_tokens);
+      drafter_use = drafter.memory(fit_to_windows(options).tokens_in_cache_pages());
       groups.push_back(drafter.reduction_limits());
     }
     const int64_t overhead = gpu_overhead(options, groups, ranks);
     const int64_t total = use.total() + drafter_use.total() + overhead;
 
-    table.add({std::to_string(rank), to_text(target.shape.kda.heads), to_text(target.shape.moe.experts),
-               format_bytes(use.weights), format_bytes(use.cache), format_bytes(use.workspace),
-               format_bytes(drafter_use.total()), format_bytes(overhead), format_bytes(total)});
+    table.add({std::to_string(rank), to_text(target.shape.attention.heads()), to_text(target.shape.kda.heads),
+               to_text(target.shape.moe.experts), format_bytes(use.weights), format_bytes(use.cache),
+               format_bytes(use.workspace), format_bytes(drafter_use.total()), format_bytes(overhead),
+               format_bytes(total)});
     json["shards"].push_back({{"target", to_json(target.shape, use)},
                               {"drafter", planned_bytes(drafter_use)},
                               {"cuda_bytes", overhead},

@@ -122,7 +122,8 @@ RopeConfig read_mla_rope(const JsonValue& config, int nope_dim, int rope_dim) {
 }
 
 RopeConfig read_gqa_rope(const JsonValue& config, int head_dim, std::optional<double> default_theta) {
-  const JsonValue settings = config["rope_scaling"].or_else(config["rope_parameters"]);
+  const JsonValue older = config["rope_scaling"];
+  const JsonValue settings = older.raw().empty() ? config["rope_parameters"] : older;
   const JsonValue type = type_of(settings);
   const std::string kind = type.text_or("default");
   if (kind != "default" && kind != "yarn" && kind != "llama3") {
@@ -131,6 +132,9 @@ RopeConfig read_gqa_rope(const JsonValue& config, int head_dim, std::optional<do
   refuse_unknown_keys(settings, {"attention_factor", "truncate", "low_freq_factor", "high_freq_factor"});
 
   const JsonValue stated = settings["rope_theta"].or_else(config["rope_theta"]);
+  if (const JsonValue hidden = config["rope_parameters"]["rope_theta"]; hidden.present() && !stated.present()) {
+    hidden.reject("rope_scaling replaces rope_parameters, and has no rope_theta; put it there too");
+  }
   const double theta = stated.present() || !default_theta ? read_theta(stated) : *default_theta;
   RopeConfig rope{.frequencies = plain_frequencies(theta, head_dim),
                   .softmax_scale = 1 / std::sqrt(head_dim),

@@ -104,9 +104,10 @@ void read_taps(const DrafterJson& json, DrafterConfig& config) {
     config.tap_kind = from_name<TapKind>(stream.text());
     if (!config.tap_kind) stream.reject(R"(must be "prefix" or "attn_res")");
   }
-  // Kimi K2 has K3's width and vocabulary, but not its depth.
+  // Kimi K2 has K3's width and vocabulary, but only 61 layers.
+  const int depth = config.target_depth.value_or(config.tap_layers.back() + 1);
   const JsonValue verifier = json.top()["speculators_config"]["verifier"]["architectures"];
-  config.drafts_for_k3 = (config.target_depth == 93 && config.tap_width == 7168) ||
+  config.drafts_for_k3 = (depth > 61 && config.tap_width == 7168 && config.vocabulary == 163840) ||
                          verifier.raw() == nlohmann::json::array({"KimiK3ForConditionalGeneration"});
 }
 

@@ -25,7 +25,7 @@ void arrange_mxfp4(std::span<const uint8_t> packed, uint8_t* quants);
 
 /// Writes the kInt8 copy of a row, and its scales `scale_stride` words apart. Returns an upper bound of
 /// |w - w'| + inputs * 2^-23 * (|w| + |w'|), in Euclidean norms, where w' is the copy: times |x|, that bounds how far
-/// apart the two rows' GEMMs with x can be, when both are summed in fp32.
+/// apart the two rows' dot products with x can be, when both are summed in fp32.
 float encode_int8(std::span<const Bf16> row, int8_t* quants, ScaleWord* scales, int64_t scale_stride);
 
 }  // namespace dspark

@@ -9,7 +9,7 @@
 namespace dspark {
 
 /// A rectangle of a weight that one thread converts at a time. Its rows lie in one row of the slice's tiles; if the
-/// resident is quantised, its columns are whole runs.
+/// weight is quantised, its columns are whole runs.
 struct Tile {
   const Slice* slice = nullptr;
   const StoredMatrix* source = nullptr;

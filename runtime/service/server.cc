@@ -1,12 +1,12 @@
 #include "runtime/service/server.h"
 
 #include <malloc.h>
-#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <system_error>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "runtime/service/secret.h"
 
 namespace dspark {
@@ -60,7 +60,7 @@ void Server::run(Drafter& drafter, const std::stop_token& stop) {
       for (const Listener::Knock& knock : knocks) admit(knock);
     }
   });
-  spdlog::info("listening on {}", address_.text());
+  logger()->info("listening on {}", address_.text());
   scheduler_->run(stopping_.get_token());
   shut_down();
 }
@@ -87,13 +87,13 @@ void Server::admit(const Listener::Knock& knock) {
   try {
     sessions_.emplace_back(Worker(network_), knock, terms_, *scheduler_, stopping_.get_token());
   } catch (const RunError& error) {
-    spdlog::warn("client {} is turned away: {}; raise 'ulimit -n', or lower serve.max_clients", knock.from.text(),
-                 error.what());
+    logger()->warn("client {} is turned away: {}; raise 'ulimit -n', or lower serve.max_clients", knock.from.text(),
+                   error.what());
     listener_.reject(knock);
   } catch (const std::system_error& error) {
     // Its connection was accepted, and has been closed again.
-    spdlog::warn("client {} is turned away, with no thread for it: {}; raise 'ulimit -u', or lower serve.max_clients",
-                 knock.from.text(), error.what());
+    logger()->warn("client {} is turned away, with no thread for it: {}; raise 'ulimit -u', or lower serve.max_clients",
+                   knock.from.text(), error.what());
   }
 }
 

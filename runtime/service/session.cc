@@ -1,10 +1,9 @@
 #include "runtime/service/session.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "runtime/service/secret.h"
 
 namespace dspark {
@@ -38,7 +37,7 @@ void Session::greet() {
   }
   encode(terms_.welcome, channel_.outgoing());
   channel_.send(Head::Kind::kWelcome, deadline);
-  spdlog::info("client {} joined", name_);
+  logger()->info("client {} joined", name_);
 }
 
 void Session::converse() {
@@ -52,7 +51,7 @@ void Session::converse() {
 
 void Session::end(Head::Kind kind, const std::exception& cause) {
   client_.leave(stop_);
-  spdlog::info("client {} left: {}", name_, cause.what());
+  logger()->info("client {} left: {}", name_, cause.what());
   channel_.end(kind, cause.what());
 }
 

@@ -1,9 +1,8 @@
 #include "runtime/target/target.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 
+#include "base/log.h"
 #include "base/units.h"
 #include "model/target/target_weights.h"
 #include "runtime/engine/startup.h"
@@ -31,9 +30,9 @@ Target::Target(const TargetSetup& setup, Communicator& world) : world_(world), s
     files ? engine_->weights().load(*files, rank_->threads()) : engine_->weights().randomise(rank_->threads());
   });
   world.agree([&] { engine_->capture_passes(); });
-  spdlog::info("the target is ready in {:.1f} s, with {} of {} per rank and a cache of {} tokens",
-               loading.elapsed().count(), format_bytes(memory().weights), files ? "weights" : "random weights",
-               cache_tokens());
+  logger()->info("the target is ready in {:.1f} s, with {} of {} per rank and a cache of {} tokens",
+                 loading.elapsed().count(), format_bytes(memory().weights), files ? "weights" : "random weights",
+                 cache_tokens());
 }
 
 std::unique_ptr<WeightFiles> Target::open_files(const std::filesystem::path& folder) const {

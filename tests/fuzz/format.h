@@ -16,7 +16,7 @@ struct Format {
   const char* name;
   /// Inputs that the reader takes.
   std::vector<std::string> (*seeds)();
-  /// Reads the input as the GEMM does, and checks what comes out with `require`. Its files go into `folder`,
+  /// Reads the input as dspark does, and checks what comes out with `require`. Its files go into `folder`,
   /// which is empty.
   void (*read)(std::string_view input, const ScratchFolder& folder);
 

@@ -132,7 +132,7 @@ TEST_P(ExpertOps, CombinesWhatEachChosenExpertMadeOfARow) {
   const Weight weight{bench().upload(experts).data, kOutputs, kWidth, kOwn.size()};
   device().run(Linear{dispatch(op), weight, products, {op.starts}});
   device().run(CombineExperts{op.choices, products, out});
-  // GEMMs of up to 32 are rounded by up to 1/16, and their weights sum to 2.5.
+  // Products of up to 32 are rounded by up to 1/16, and their weights sum to 2.5.
   EXPECT_TRUE(matches(bench().download(out), expected, 2.5 / 16));
 }
 

@@ -171,7 +171,7 @@ TEST_P(LinearOp, TakesAQuantisedInputWithItsOwnScalesAndWritesBf16) {
   }
 }
 
-// The GPU folds the scale into a bf16 GEMM, whose range the largest accepted scale uses up.
+// The GPU folds the scale into a bf16 multiplication, whose range the largest accepted scale uses up.
 TEST_P(LinearOp, TakesTinyAndTheLargestMxfp4Scales) {
   for (const int rows : {7, 56}) {
     const Grid in = Grid::noise(rows, 256, 1);

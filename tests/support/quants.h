@@ -18,7 +18,7 @@ struct WeightKind {
 inline constexpr std::array<WeightKind, 5> kEveryWeightKind{
     {{}, {WeightFormat::kFp8, true}, {WeightFormat::kFp8}, {WeightFormat::kMxfp4}, {WeightFormat::kInt8}}};
 
-/// Its GEMMs with unit noise are of about unit size. Neighbouring scales differ by up to four times.
+/// Its products with unit noise are of about unit size. Neighbouring scales differ by up to four times.
 struct RandomWeight {
   RandomWeight(Workbench& bench, WeightKind spec, int outputs, int inputs, int groups = 1);
 
@@ -27,7 +27,7 @@ struct RandomWeight {
   Weight weight;
 };
 
-/// Sums of products of unit size are this close. Hopper adds FP8 GEMMs with 13 bits: over a run of 128, that is an
+/// Sums of products of unit size are this close. Hopper adds FP8 products with 13 bits: over a run of 128, that is an
 /// error of 2^-10 rms.
 constexpr double sum_slack(WeightFormat format) { return format == WeightFormat::kFp8 ? 0x1p-7 : 1e-4; }
 

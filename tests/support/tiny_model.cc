@@ -26,9 +26,9 @@ constexpr const char* kK3Config = R"({"model_type": "kimi_k3", "text_config": {
     "rms_norm_eps": 0.5, "rope_theta": 7, "rope_interleave": false, "is_causal": true, "hidden_act": "situ"}})";
 constexpr const char* kDenseConfig = R"({"model_type": "qwen3", "rms_norm_eps": 0.5, "rope_theta": 7})";
 
-/// Keeps the size of what it multiplies, times `weight`.
-Weight matrix(const std::string& name, int64_t out, int64_t in, float weight = 1) {
-  return {{out, in}, noise(name, out * in, weight / std::sqrt(static_cast<float>(in)))};
+/// Keeps the size of what it multiplies, times `gain`.
+Weight matrix(const std::string& name, int64_t out, int64_t in, float gain = 1) {
+  return {{out, in}, noise(name, out * in, gain / std::sqrt(static_cast<float>(in)))};
 }
 
 Weight norm_weight(const std::string& name, int64_t width) {
@@ -52,8 +52,8 @@ struct Modules {
   std::string prefix;
 
   Modules under(const std::string& name) const { return {weights, prefix + name + "."}; }
-  void add_matrix(const std::string& name, int out, int in, float weight = 1) const {
-    weights[prefix + name + ".weight"] = matrix(prefix + name, out, in, weight);
+  void add_matrix(const std::string& name, int out, int in, float gain = 1) const {
+    weights[prefix + name + ".weight"] = matrix(prefix + name, out, in, gain);
   }
   void add_bias(const std::string& name, int width) const {
     weights[prefix + name + ".bias"] = {{width}, noise(prefix + name + ".bias", width, 0.5F)};

@@ -24,8 +24,8 @@ def read_needs(drafter: Path) -> tuple[list[int], int, int]:
     config = {key: value for section in sections for key, value in section.items() if value is not None}
     if config.get("aux_hidden_stream") not in (None, "prefix"):
         raise InputError(f"{drafter} needs {config['aux_hidden_stream']} taps, but transformers gives prefix ones")
-    if "aux_hidden_state_layer_ids" in config:
-        config.setdefault("target_layer_ids", [int(layer) - 1 for layer in config["aux_hidden_state_layer_ids"]])
+    if "transformer_layer_config" in config and "aux_hidden_state_layer_ids" in config:  # speculators' dialect
+        config["target_layer_ids"] = [int(layer) - 1 for layer in config["aux_hidden_state_layer_ids"]]
     try:
         width = config.get("target_hidden_size") or config["hidden_size"]
         return [int(layer) for layer in config["target_layer_ids"]], int(width), int(config["vocab_size"])

@@ -2,6 +2,7 @@
 
 #include "tests/commands/command_fixture.h"
 #include "tests/support/config_text.h"
+#include "tests/support/tiny_model.h"
 
 namespace dspark::test {
 namespace {
@@ -100,6 +101,12 @@ TEST_F(BenchCommand, ReportsTheCertifiedArgmaxApartFromTheDenseRound) {
   const JsonValue row = bench["rows"].elements().at(0);
   for (const char* key : {"plain_step_ms", "worst_step_ms"}) EXPECT_GT(row[key].number(0, 1e9), 0) << key;
   EXPECT_GE(row["rescored_rows"].number(0, 1e9), 1);
+}
+
+TEST_F(BenchCommand, CertifiesOnlyTheRowsOfAReducedVocabulary) {
+  const std::string drafter = drafter_with(TinyModel(R"("vocab_size": 32000, "draft_vocab_size": 64)").config);
+  const JsonValue bench = result({drafter, "--set=drafter.random_weights=true", "--set=drafter.certified_argmax=true"});
+  EXPECT_LE(bench["rows"].elements().at(0)["rescored_rows"].number(1, 1e9), 64);
 }
 
 TEST_F(BenchCommand, TimesTheReductionsAloneOnTwoRanks) {

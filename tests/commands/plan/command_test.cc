@@ -16,6 +16,19 @@ class PlanCommand : public CommandFixture {
   const Argv for_bench{"--set=replay.captures="};
 };
 
+TEST_F(PlanCommand, ChargesAWindowedDrafterOfADenseTargetOnlyItsWindow) {
+  const std::filesystem::path& pair = ConformanceCase::named("qwen3-small").folder();
+  const Argv generating{"--set=replay.captures=", "--set=drafter.path=" + (pair / "drafter").string(),
+                        "--set=target.path=" + (pair / "target").string(),
+                        "--set=generate.prompts=" + (pair / "prompts.jsonl").string(),
+                        "--set=generate.max_new_tokens=300"};
+  const auto cache_of = [](const JsonValue& shard) { return shard["drafter"]["cache_bytes"].integer(1); };
+  const JsonValue whole = last_shard(generating);
+  EXPECT_TRUE(whole["target"]["gqa_heads"].present());
+  EXPECT_LE(2 * cache_of(last_shard(generating + Argv{"--set=drafter.window=16"})), cache_of(whole));
+  EXPECT_THAT(refusal(generating + Argv{"--set=target.taps=attn_res"}), testing::HasSubstr("only prefix"));
+}
+
 TEST_F(PlanCommand, ShardsTileTheModel) {
   const std::vector<JsonValue> shards = result({"--ranks=3"})["shards"].elements();
   ASSERT_EQ(shards.size(), 3);

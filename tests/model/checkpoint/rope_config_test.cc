@@ -131,6 +131,17 @@ TEST(GqaRopeConfig, GivesLlama3sFrequencies) {
   EXPECT_EQ(rope.amplitude, 1);
 }
 
+TEST(GqaRopeConfig, NeverHidesAStatedThetaBehindTheDefault) {
+  const auto read = [](const char* scaling) {
+    const std::string text =
+        fmt::format(R"({{"rope_parameters": {{"rope_theta": 100}}, "rope_scaling": {}}})", scaling);
+    return read_gqa_rope(JsonValue::parse(text, "config.json"), 64, 10000);
+  };
+  EXPECT_DOUBLE_EQ(read("{}").frequencies[5], plain_frequency(100, 5));
+  EXPECT_THAT([&] { read(R"({"type": "yarn", "factor": 4, "original_max_position_embeddings": 64})"); },
+              refuses_with("rope_parameters.rope_theta", "rope_scaling"));
+}
+
 TEST(GqaRopeConfig, PrefersRopeScalingAndTheInnerThetaAndRopeType) {
   const RopeConfig plain = gqa_rope(R"("rope_theta": 100)");
   EXPECT_DOUBLE_EQ(plain.frequencies[5], plain_frequency(100, 5));
