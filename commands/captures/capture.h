@@ -16,6 +16,8 @@
 
 namespace dspark {
 
+inline constexpr size_t kMaxGroupBytes = 256;
+
 /// An id or a group, which may be written as a number.
 inline std::string label_of(const JsonValue& value) {
   return value.raw().is_number() ? std::to_string(value.integer(0)) : value.text();
@@ -24,10 +26,9 @@ inline std::string label_of(const JsonValue& value) {
 /// The groups of a run's requests. Their limits keep a summary small enough to write at a moment's notice.
 inline constexpr size_t kMaxGroups = 1000;
 inline std::string group_of(const JsonValue& line) {
-  constexpr size_t kMaxBytes = 256;
   const JsonValue value = line["group"];
   std::string group = value.present() ? label_of(value) : "";
-  if (group.size() > kMaxBytes) value.reject("the limit is " + std::to_string(kMaxBytes) + " bytes");
+  if (group.size() > kMaxGroupBytes) value.reject("the limit is " + std::to_string(kMaxGroupBytes) + " bytes");
   return group;
 }
 
