@@ -68,6 +68,7 @@ dspark_layer(commands
   results/spool.cc
   results/summary.cc
   results/top_logits.cc
+  results/weight_states.cc
   results/whole_file.cc
   serve/command.cc
   sweep/points.cc

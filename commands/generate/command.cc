@@ -113,9 +113,7 @@ class GenerateCommand final : public PreparedRun {
       }
       advance(place, request);
     };
-    journal_->resume(check_prompt, [&](const JsonValue&, const Journal::Take&) {
-      refuse("{} has no {}, so its prompts cannot be checked", journal_->folder().string(), kJournalFile);
-    });
+    journal_->resume(check_prompt);
   }
 
   void advance(size_t place, const FinishedRequest& request) {

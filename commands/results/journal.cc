@@ -10,6 +10,7 @@
 #include "commands/experiment/experiment.h"
 #include "commands/experiment/logging.h"
 #include "commands/results/run_files.h"
+#include "commands/results/weight_states.h"
 #include "commands/results/whole_file.h"
 
 namespace dspark {
@@ -46,9 +47,11 @@ Journal::Journal(const OutputOptions& output, ResultJson identity, const std::ve
     : identity_(std::move(identity)),
       resumes_(output.resume && !output.folder.empty()),
       folder_(
-          output, "run", [this](const fs::path& folder) { return run_files(folder, identity_.at("command")); },
+          output, RunFolder::kRun, to_text(identity_),
+          [this](const fs::path& folder) { return run_files(folder, identity_.at("command")); },
           all_files(growing_files, std::move(other_files))) {
   for (const std::string& name : growing_files) ends_[name] = {};
+  if (saves()) identity_[kWeightStatesKey] = weight_states(identity_.at("experiment"));
 }
 
 void Journal::resume(const Take& check, const Import& import) {
@@ -57,9 +60,13 @@ void Journal::resume(const Take& check, const Import& import) {
     if (size_of(folder() / kJournalFile) > 0) {
       read(MappedFile(folder() / kJournalFile).text(), check);
     } else if (size_of(folder() / kSummaryFile) > 0) {
+      if (!import) refuse("{} has no {}, so its inputs cannot be checked", folder().string(), kJournalFile);
       import_summary(import);
       read(imported_, check);
     }
+    const ResultJson weights = summary_.facts().value(kWeightStatesKey, ResultJson::object());
+    for (const std::string& warning : check_weight_states(weights, identity_.at(kWeightStatesKey)))
+      spdlog::warn("{}", warning);
   } catch (const InputError& error) {
     refuse("cannot resume: {}; to start afresh, choose another --output or pass --overwrite", error.what());
   }
@@ -96,6 +103,7 @@ void Journal::import_summary(const Import& import) {
   JournalRecord first;
   first.facts = ResultJson::parse(MappedFile(file).text(), nullptr, /*allow_exceptions=*/false);
   check_identity(first.facts, file);
+  first.facts.erase(kWeightStatesKey);
   first.facts["command"] = identity_.at("command");
   first.facts["partial"] = summary["partial"].boolean();
   first.facts["warnings"] = ResultJson::array();
@@ -112,6 +120,7 @@ void Journal::read(std::string_view text, const Take& check) {
 
   bool cut_off = false;
   read_journal(text, [&](const JournalRecord& record, size_t end) {
+    if (text.find('\n', journal_bytes_) + 1 != end) return;  // It follows a damaged line.
     if (journal_bytes_ == 0) check_identity(record.facts, journal);
     cut_off = record.request && end == text.size() &&
               std::ranges::any_of(record.ends, [&](const auto& file) { return sizes[file.first] < file.second.bytes; });

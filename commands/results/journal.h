@@ -40,8 +40,9 @@ class Journal {
           std::vector<std::string> other_files = {});
 
   /// With `--resume`, reads the earlier results and passes each request to `check`, which refuses one whose input has
-  /// changed. Refuses results of another identity, and files that are not as the journal says.
-  void resume(const Take& check, const Import& import);
+  /// changed. Refuses results of another identity, files that are not as the journal says and, without `import`,
+  /// results that have no journal.
+  void resume(const Take& check, const Import& import = {});
   /// Whether it has resumed results that had finished.
   bool complete() const { return summary_.facts().value("partial", true) == false; }
   /// Empty without `--output`.

@@ -40,7 +40,7 @@ void read_journal(std::string_view text, const std::function<void(const JournalR
   const size_t opening = opening_of("").size();
   for (size_t start = 0, end = 0; (end = text.find('\n', start)) != std::string_view::npos; start = end + 1) {
     const std::string_view line = text.substr(start, end - start);
-    if (line.size() <= opening || !line.starts_with(opening_of(line.substr(opening)))) return;
+    if (line.size() <= opening || !line.starts_with(opening_of(line.substr(opening)))) continue;
     const ResultJson json = ResultJson::parse(line);
     JournalRecord record;
     record.facts = json.at("facts");

@@ -42,7 +42,7 @@ struct JournalRecord {
 /// With a checksum and a newline.
 std::string journal_line(const JournalRecord& record);
 
-/// Passes each record to `take`, with the offset of its end. It stops at a line that is damaged or cut off.
+/// Passes each record to `take`, with the offset of its end. It skips a line that is damaged or cut off.
 void read_journal(std::string_view text, const std::function<void(const JournalRecord&, size_t end)>& take);
 
 }  // namespace dspark

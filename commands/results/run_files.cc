@@ -22,6 +22,7 @@ struct Claims {
   std::vector<std::string> captures;
   /// Whether the index is as the run left it. One that has been edited is the user's.
   bool index = false;
+  bool journal = false;
 };
 
 bool is_generated_capture(const fs::path& file) {
@@ -33,19 +34,7 @@ bool is_generated_capture(const fs::path& file) {
   }
 }
 
-Claims claims_of_journal(const fs::path& folder) {
-  Claims claims;
-  FileEnd index;
-  if (fs::is_regular_file(folder / kCaptureIndexFile)) index.add(MappedFile(folder / kCaptureIndexFile).text());
-  read_journal(MappedFile(folder / kJournalFile).text(), [&](const JournalRecord& record, size_t /*end*/) {
-    claims.command = record.facts.value("command", claims.command);
-    if (!record.file.empty()) claims.captures.push_back(record.file);
-    if (record.ends.contains(kCaptureIndexFile) && record.ends.at(kCaptureIndexFile) == index) claims.index = true;
-  });
-  return claims;
-}
-
-/// Of a run that has no journal.
+/// For a run that has no journal, or a damaged one.
 Claims claims_of_summary(const fs::path& folder) try {
   const JsonValue summary = JsonValue::read(folder / kSummaryFile);
   if (!summary["format_version"].present() || !summary["acceptance_by_context"].present()) return {};
@@ -53,31 +42,60 @@ Claims claims_of_summary(const fs::path& folder) try {
   Claims claims{.command = "generate", .index = summary["experiment"]["generate"]["captures"].boolean()};
   if (!claims.index) return claims;
   std::ifstream outputs(folder / kOutputsFile);
-  for (std::string line; std::getline(outputs, line);) {
-    claims.captures.push_back(capture_file_of(nlohmann::json::parse(line).at("request")));
+  std::vector<nlohmann::json> groups;
+  for (std::string line; std::getline(outputs, line) && !outputs.eof();) {
+    nlohmann::json output = nlohmann::json::parse(line);
+    claims.captures.push_back(capture_file_of(output.at("request")));
+    groups.push_back(output["group"]);
   }
   std::ifstream index(folder / kCaptureIndexFile);
   size_t lines = 0;
   for (std::string line; claims.index && std::getline(index, line); ++lines) {
-    const nlohmann::json entry = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
-    claims.index = entry.size() == 2 && entry.contains("prompt_tokens") && lines < claims.captures.size() &&
-                   claims.captures[lines] == capture_file_of(entry.value("id", ""));
+    nlohmann::json entry = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+    claims.index = entry.contains("prompt_tokens") && lines < groups.size() && entry["group"] == groups[lines] &&
+                   entry.size() == 3 && claims.captures[lines] == capture_file_of(entry.value("id", ""));
   }
   return claims;
 } catch (const std::exception&) {
   return {};
 }
 
+Claims claims_of(const fs::path& folder) {
+  if (!fs::is_regular_file(folder / kJournalFile)) return claims_of_summary(folder);
+  Claims claims;
+  FileEnd index;
+  if (fs::is_regular_file(folder / kCaptureIndexFile)) index.add(MappedFile(folder / kCaptureIndexFile).text());
+  const MappedFile journal(folder / kJournalFile);
+  auto damaged_lines = std::ranges::count(journal.text(), '\n');
+  read_journal(journal.text(), [&](const JournalRecord& record, size_t /*end*/) {
+    --damaged_lines;
+    claims.journal = true;
+    claims.command = record.facts.value("command", claims.command);
+    if (!record.file.empty()) claims.captures.push_back(record.file);
+    if (record.ends.contains(kCaptureIndexFile) && record.ends.at(kCaptureIndexFile) == index) claims.index = true;
+  });
+  if (claims.journal && damaged_lines == 0) return claims;
+  const Claims others = claims_of_summary(folder);
+  if (claims.command.empty()) claims.command = others.command;
+  claims.captures.insert(claims.captures.end(), others.captures.begin(), others.captures.end());
+  claims.index = claims.index || others.index;
+  return claims;
+}
+
 }  // namespace
+
+bool is_result(const fs::path& file) try {
+  return fs::is_regular_file(file) && JsonValue::read(file)["format_version"].present();
+} catch (const InputError&) {
+  return false;
+}
 
 bool is_report(const fs::path& page) {
   return fs::is_regular_file(page) && MappedFile(page).text().starts_with(kReportOpening);
 }
 
 std::vector<std::string> run_files(const fs::path& folder, const std::string& command) {
-  Claims claims = fs::is_regular_file(folder / kJournalFile) ? claims_of_journal(folder) : Claims();
-  const bool has_journal = !claims.command.empty();
-  if (!has_journal) claims = claims_of_summary(folder);
+  Claims claims = claims_of(folder);
   if (claims.command.empty()) return {};
   if (claims.command != command) {
     refuse("{} holds the results of `{}`, which this run would destroy; choose another --output", folder.string(),
@@ -90,7 +108,7 @@ std::vector<std::string> run_files(const fs::path& folder, const std::string& co
   if (claims.index) files.emplace_back(kCaptureIndexFile);
   if (command == "generate") files.emplace_back(kOutputsFile);
   files.insert(files.end(), {kRoundsFile, kSummaryFile});
-  if (has_journal) files.emplace_back(kJournalFile);
+  if (claims.journal) files.emplace_back(kJournalFile);
   return files;
 }
 

@@ -21,6 +21,8 @@ inline constexpr std::string_view kReportOpening = R"(<!DOCTYPE html>
 /// Within the run's folder.
 inline std::string capture_file_of(const std::string& request) { return "captures/" + request + ".safetensors"; }
 
+/// Whether dspark wrote this JSON file.
+bool is_result(const std::filesystem::path& file);
 /// Whether dspark wrote this page.
 bool is_report(const std::filesystem::path& page);
 

@@ -13,12 +13,17 @@ namespace dspark {
 /// `unfinished-sweep`, and takes their place only once it has finished. Files are named by their paths within a folder.
 class RunFolder {
  public:
+  static constexpr const char* kRun = "run";
+  static constexpr const char* kSweep = "sweep";
+
   /// The files that the results of this kind in a folder own, in an order in which they can be removed.
   using Listing = std::function<std::vector<std::string>(const std::filesystem::path& folder)>;
 
   /// Changes no result, so call it before any slow work. Refuses what OutputFolder does, earlier results unless asked
-  /// to overwrite or resume, and a file that is not theirs among the `new_files`. The first of those names the lock.
-  RunFolder(const OutputOptions& options, std::string kind, Listing listing, const std::vector<std::string>& new_files);
+  /// to overwrite or resume, a file that is not theirs among the `new_files`, and results of the other `kind`.
+  /// A replacement that has no result yet is resumed only by a job with the same `identity`.
+  RunFolder(const OutputOptions& options, std::string kind, const std::string& identity, Listing listing,
+            const std::vector<std::string>& new_files);
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
   ~RunFolder();
@@ -34,6 +39,7 @@ class RunFolder {
 
  private:
   std::filesystem::path stage(const char* name) const { return output_ / (name + kind_); }
+  void refuse_other_kind() const;
   void check_free(const std::vector<std::string>& files, std::vector<std::string> earlier) const;
   void discard(const std::filesystem::path& folder) const;
   void complete_commit() const;

@@ -3,6 +3,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
+
+#include "commands/results/weight_states.h"
 
 namespace dspark {
 namespace {
@@ -24,13 +27,15 @@ ResultJson speed_of(const RequestCost& cost) {
 }
 
 ResultJson setup_of(ResultJson summary) {
+  std::set<ResultJson> models;
+  for (ResultJson& rank : summary["hardware"]) models.insert(rank["device"]);
   ResultJson setup{{"ranks", summary["ranks"]},
                    {"device", summary["device"]},
                    {"transport", summary["transport"]},
-                   {"hardware", summary["hardware"][0]["device"]},
+                   {"hardware", models},
                    {"generate.remote_drafter", summary["experiment"]["generate"]["remote_drafter"]}};
   for (const auto& [key, value] : summary["versions"].items()) setup["versions." + key] = value;
-  for (const char* key : {"kernels", "max_batch", "cache_tokens", "prefill_rows", "batch_invariant"}) {
+  for (const char* key : {"gpu", "kernels", "max_batch", "cache_tokens", "prefill_rows", "batch_invariant"}) {
     setup[fmt::format("runtime.{}", key)] = summary["experiment"]["runtime"][key];
   }
   return setup;
@@ -92,6 +97,7 @@ ResultJson Summary::json() const {
   for (const auto& [key, value] : facts_.items()) {
     if (!value.is_null() && json[key].is_null()) json[key] = value;
   }
+  json.erase(kWeightStatesKey);
   json["warnings"] = warnings_;
   json["fingerprints"][replays ? "captures" : "prompts"] = fmt::format("{:016x}", inputs_);
   return json;

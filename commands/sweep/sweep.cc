@@ -82,8 +82,9 @@ class Sweep {
     job.world.agree([&] {
       points_ = sweep_points(experiment);
       if (job.world.rank() != 0) return;
-      folder_.emplace(job.output, "sweep", std::bind_front(&Sweep::files_in, this),
-                      std::vector<std::string>{kSweepFile});
+      folder_.emplace(job.output, RunFolder::kSweep, command.name + to_text(to_json(experiment)),
+                      std::bind_front(&Sweep::files_in, this), std::vector<std::string>{kSweepFile});
+      if (job.output.resume && !job.output.folder.empty()) refuse_dropped_points();
     });
     // A new sweep's points are checked where they will end up.
     OutputOptions output = job.output;
@@ -122,6 +123,16 @@ class Sweep {
       if (entry.is_directory()) names.insert(entry.path().filename());
     }
     return names;
+  }
+
+  /// Their results would leave the table, and nothing would compare their settings with the new points'.
+  void refuse_dropped_points() const {
+    for (const std::string& name : folders_in(folder_->path())) {
+      const fs::path point = folder_->path() / name;
+      if (std::ranges::count(points_, name, &SweepPoint::name) > 0 || run_files(point, command_.name).empty()) continue;
+      refuse("cannot resume: {} has results, but this sweep has no such point; add it, move it, or pass --overwrite",
+             point.string());
+    }
   }
 
   std::vector<std::string> files_in(const fs::path& folder) const {

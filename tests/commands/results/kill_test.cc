@@ -27,6 +27,7 @@ class Kills : public RunFixture {
     const Files unbroken = results_in(folder / "unbroken");
 
     std::mt19937 random(kills);
+    std::error_code gone;
     int cut_short = 0;
     for (int kill = 0; kill < kills; ++kill) {
       SCOPED_TRACE(kill);
@@ -36,7 +37,9 @@ class Kills : public RunFixture {
       const fs::path written = overwrites ? out / ("unfinished-" + kind) : out;
 
       Process victim(job(out, overwrites ? Argv{"--overwrite"} : Argv{}));
-      await(written, victim);
+      await(overwrites ? written / ".replacement" : written, victim);
+      // A replacement is claimed once its marker names it.
+      while (overwrites && fs::file_size(written / ".replacement", gone) == 0) std::this_thread::yield();
       std::this_thread::sleep_for(Seconds(moment(random)));
       victim.signal(SIGKILL);
       victim.wait();

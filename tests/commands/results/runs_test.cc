@@ -4,6 +4,8 @@
 #include <sstream>
 #include <thread>
 
+#include "commands/results/summary.h"
+#include "commands/results/weight_states.h"
 #include "runtime/drafter/started_rank.h"
 #include "tests/commands/results/run_fixture.h"
 #include "tests/support/config_text.h"
@@ -73,8 +75,62 @@ TEST_F(Ownership, AReplacementThatWasCutOffWhileItMovedIsCompleted) {
     fs::remove(out / "rounds.jsonl");
     fs::copy(folder / "new", out / stage);
     fs::remove(out / stage / "report.html");
+    folder.write(fs::path("out") / stage / ".replacement", "");
     succeed(generate(out, {"--resume"}, 2));
     EXPECT_EQ(results_in(out), results_in(folder / "new"));
+  }
+}
+
+TEST_F(Ownership, ARunAndASweepDoNotShareAFolder) {
+  const Argv sweep{"--set=sweep.tokens=2"};
+  succeed(generate(folder / "run", kCaptures, 1));
+  succeed(generate(folder / "sweep", sweep, 1));
+  const Files earlier = files_in(folder.path());
+  for (const Argv& flags : {Argv{}, kOverwrite, Argv{"--resume"}}) {
+    EXPECT_THAT(refusal(generate(folder / "run", sweep + flags, 1)), HasSubstr("holds the results of a run"));
+    EXPECT_THAT(refusal(replay(folder / "sweep", folder / "run", flags)), HasSubstr("holds the results of a sweep"));
+  }
+  EXPECT_EQ(files_in(folder.path()), earlier);
+
+  Process running(generate(out, sweep, 10'000));
+  ASSERT_TRUE(eventually([&] { return exists(out / "sweep.json"); })) << running.err();
+  EXPECT_THAT(refusal(generate(out, {}, 1)), HasSubstr("another job is writing"));
+}
+
+TEST_F(Ownership, AUsersFolderIsNotTakenForAReplacement) {
+  for (const char* name : {"unfinished-run", "finished-replacement-of-run", "moving-replacement-of-run"}) {
+    fs::remove_all(out);
+    succeed(generate(out / name, {}, 1));
+    const Files earlier = files_in(out);
+    EXPECT_THAT(refusal(generate(out, kOverwrite, 1)), HasSubstr(name + std::string(" is in the way")));
+    EXPECT_EQ(files_in(out), earlier);
+  }
+}
+
+TEST_F(Ownership, AReplacementWithoutResultsLetsNoOtherJobOverwrite) {
+  succeed(generate(out, {}, 1));
+  const Files earlier = files_in(out);
+  for (const bool marked : {false, true}) {
+    fs::create_directory(out / "unfinished-run");
+    if (marked) folder.write("out/unfinished-run/.replacement", "of another job");
+    EXPECT_THAT(refusal(generate(out, {"--resume", "--set=drafter.tokens=2"}, 1)), HasSubstr("drafter.tokens is"));
+    EXPECT_EQ(files_in(out), earlier);
+    EXPECT_FALSE(exists(out / "unfinished-run"));
+  }
+}
+
+TEST_F(Ownership, ADamagedJournalLineIsNamedAndDoesNotStopOverwrite) {
+  succeed(generate(out, kCaptures, 2));
+  // The settings, then each request.
+  for (int line = 1; line <= 3; ++line) {
+    std::string journal = text_of(out / "journal.jsonl");
+    size_t start = 0;
+    for (int skipped = 1; skipped < line; ++skipped) start = journal.find('\n', start) + 1;
+    journal[start + 50] ^= 1;
+    folder.write("out/journal.jsonl", journal);
+    EXPECT_THAT(refusal(generate(out, kCaptures + Argv{"--resume"}, 2)),
+                HasSubstr(fmt::format("journal.jsonl:{}: the line is damaged", line)));
+    succeed(generate(out, kCaptures + kOverwrite, 2));
   }
 }
 
@@ -143,6 +199,46 @@ TEST_F(Resuming, AGenerateAddsPromptsButRefusesChangedOnesAndOtherWeights) {
   EXPECT_THAT(refusal(generate(out, flags)), HasSubstr("the target's config or weights have changed"));
 }
 
+TEST_F(Resuming, ComparesEveryByteOfTheWeightsButNotTheirTimes) {
+  fs::copy(source_dir() / "demo/drafter", folder / "drafter");
+  const Argv flags{"--resume", "--set=drafter.path=" + (folder / "drafter").string()};
+  succeed(generate(out, flags, 1));
+  std::string weights = text_of(folder / "drafter/model.safetensors");
+  folder.write("drafter/model.safetensors", weights);
+  EXPECT_THAT(succeed(generate(out, flags, 1)).err, Not(HasSubstr("model.safetensors")));
+  weights[weights.size() / 2] ^= 1;
+  folder.write("drafter/model.safetensors", weights);
+  EXPECT_THAT(refusal(generate(out, flags, 1)), HasSubstr("the drafter's model.safetensors has changed"));
+}
+
+TEST_F(Resuming, NamesARewrittenFileOfAModelThatIsTooLargeToHash) {
+  const fs::path file = folder.write("target/model.safetensors", "");
+  fs::resize_file(file, uint64_t{17} << 30);  // Sparse.
+  const ResultJson experiment{{"drafter", {{"path", nullptr}}}, {"target", {{"path", file.parent_path()}}}};
+  const ResultJson earlier = weight_states(experiment);
+  EXPECT_FALSE(earlier.front().contains("hash"));
+  fs::last_write_time(file, fs::last_write_time(file) + std::chrono::hours(1));
+  EXPECT_THAT(check_weight_states(earlier, weight_states(experiment)),
+              testing::ElementsAre(HasSubstr("the target's model.safetensors was written again")));
+  EXPECT_THAT(check_weight_states(earlier, earlier), testing::IsEmpty());
+}
+
+TEST_F(Resuming, SaysWhichGpuOrModelOfGpuDiffers) {
+  const auto setup = [](int gpu, const char* second_device) {
+    return ResultJson{{"hardware", {{{"device", "H100"}}, {{"device", second_device}}}},
+                      {"experiment", {{"runtime", {{"gpu", gpu}}}}}};
+  };
+  EXPECT_EQ(setup_differences(setup(0, "H100"), setup(1, "H200")),
+            R"(hardware ["H100"] and ["H100","H200"]; runtime.gpu 0 and 1)");
+}
+
+TEST_F(Resuming, ASweepKeepsEveryPointThatHasResults) {
+  succeed(generate(out, {"--set=sweep.tokens=2"}, 1));
+  const Files earlier = files_in(out);
+  EXPECT_THAT(refusal(generate(out, {"--set=sweep.tokens=3", "--resume"}, 1)), HasSubstr("tokens-2 has results"));
+  EXPECT_EQ(files_in(out), earlier);
+}
+
 TEST_F(Resuming, ASweepSaysWhichPointsRanOnOtherRanks) {
   succeed(generate(out, {"--set=sweep.tokens=2"}, 1));
   const Outcome outcome = succeed(mpirun(2, generate(out, {"--set=sweep.tokens=[2, 3]", "--resume"}, 1)));
@@ -189,6 +285,16 @@ TEST_F(OfVersion010, AnInterruptedSweepResumes) {
     expect_same_acceptance(folder / "sweep" / point, out / point);
   const json point = json_of(folder / "sweep/sweep.json")["points"][0];
   for (const auto& [key, value] : finished.items()) EXPECT_EQ(point[key], value) << key;
+}
+
+TEST_F(OfVersion010, ASweepResumesInTheFolderThatItSharesWithAReplay) {
+  fs::copy(folder / "replay", folder / "sweep");
+  succeed(replay(folder / "sweep", folder / "generate", {"--set=sweep.tokens=[3, 2]", "--resume"}));
+  EXPECT_EQ(json_of(folder / "sweep/sweep.json")["partial"], false);
+}
+
+TEST_F(OfVersion010, AGenerateCannotResumeAndSaysWhy) {
+  EXPECT_THAT(refusal(generate(folder / "generate", kCaptures + Argv{"--resume"})), HasSubstr("has no journal.jsonl"));
 }
 
 TEST_F(OfVersion010, AGenerateIsReplacedWithItsCaptures) {

@@ -99,10 +99,11 @@ TEST_F(SweepCommand, GivesOneTableOfWhatSeparateReplaysGive) {
   EXPECT_EQ(point["name"], name);
   EXPECT_LT(point["memory_bytes"], sweep["points"][0]["memory_bytes"]);
 
-  succeed(
-      mpirun(2, argv("replay", {"--set=drafter.tokens=2", "--set=drafter.weights=fp8", "--set=runtime.max_batch=2"})));
-  EXPECT_EQ(text_of(name + "/rounds.jsonl"), text_of("rounds.jsonl"));
-  const json alone = read("summary.json");
+  Argv single = argv("replay", {"--set=drafter.tokens=2", "--set=drafter.weights=fp8", "--set=runtime.max_batch=2"});
+  single[4] = folder / "alone";
+  succeed(mpirun(2, single));
+  EXPECT_EQ(text_of(name + "/rounds.jsonl"), text_of("alone/rounds.jsonl"));
+  const json alone = read("alone/summary.json");
   for (const char* key : {"rounds", "acceptance_length", "acceptance_interval"}) EXPECT_EQ(point[key], alone[key]);
 
   const double length = point["acceptance_length"];
