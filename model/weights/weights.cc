@@ -24,7 +24,7 @@ namespace {
 void check_unchanged(const WeightTable& table, const WeightFiles& files) {
   std::set<std::string_view> checked;
   for (const WeightSpec& entry : table) {
-    if (entry.copy_of != nullptr || entry.borrowed != nullptr) continue;
+    if (entry.copy_of != nullptr || entry.lent) continue;
     for (const Slice& slice : entry.slices) {
       for (const StoredTensor* tensor : files[slice.tensor].tensors()) {
         if (checked.insert(tensor->file.native()).second) check_mapping(tensor->bytes.data());
