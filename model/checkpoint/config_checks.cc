@@ -1,5 +1,7 @@
 #include "model/checkpoint/config_checks.h"
 
+#include <nlohmann/json.hpp>
+
 namespace dspark {
 
 void expect_only(const JsonValue& value, const nlohmann::json& only) {

@@ -1,5 +1,7 @@
 #include "model/checkpoint/rope_config.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <array>
 #include <cmath>

@@ -1,5 +1,7 @@
 #include "model/drafter/dialect.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "model/checkpoint/config_checks.h"
 #include "model/checkpoint/model_folder.h"
@@ -59,7 +61,7 @@ DrafterJson::DrafterJson(const std::filesystem::path& folder)
 }
 
 JsonValue DrafterJson::operator[](std::string_view key) const {
-  const JsonValue outer = top_[key];
+  JsonValue outer = top_[key];
   JsonValue inner = top_["dflash_config"][key];
   if (!inner.present()) return outer;
   // The GQA dialects' own code reads the section first. For MLA, vLLM does too, but its trainer does not.

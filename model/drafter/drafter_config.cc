@@ -1,6 +1,7 @@
 #include "model/drafter/drafter_config.h"
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <functional>

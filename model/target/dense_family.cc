@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "model/checkpoint/config_checks.h"
 #include "model/target/families.h"
 

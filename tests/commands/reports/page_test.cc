@@ -92,9 +92,12 @@ TEST_F(Report, AndTheRunNameTheLikeliestCauseOfAReplayThatAcceptsNothing) {
   const auto advises = ContainsRegex("close to 1.*set sampling.temperature to 0.*target_layer_ids plus one");
   EXPECT_THAT(succeed("replay", {"--set=sampling.temperature=100"}), advises);
   EXPECT_THAT(page(), advises);
+  EXPECT_THAT(succeed("replay", {"--set=drafter.tokens=0"}), Not(HasSubstr("close to 1")));
+}
+
+TEST_F(Report, AndASweepNameItToo) {
   EXPECT_THAT(succeed("replay", {"--set=drafter.random_weights=true", "--set=sweep.tokens=[0, 2]"}),
               testing::EndsWith("The usual causes:\n- drafter.random_weights is set, so the drafts are noise.\n"));
-  EXPECT_THAT(succeed("replay", {"--set=drafter.tokens=0"}), Not(HasSubstr("close to 1")));
 }
 
 TEST_F(Report, KeepsNamesFromUsersFilesAsText) {

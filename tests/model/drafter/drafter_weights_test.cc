@@ -34,7 +34,7 @@ reference::Matrix columns_of(const reference::Matrix& x, Range cols) { return x.
 void expect_shares_of_the_whole(const SavedModel& saved, WeightFormat format, Shard shard) {
   SCOPED_TRACE(fmt::format("{}, rank {} of {}", name_of(format), shard.rank, shard.ranks));
   const DrafterConfig config = read_drafter_config(saved.drafter());
-  const MlaShape& mla = std::get<MlaShape>(config.attention);
+  const auto& mla = std::get<MlaShape>(config.attention);
   const ShardShape shape(config, shard, format);
   const WeightTable table = drafter_weights(config, shape, false);
   const WeightFiles files(table, saved.drafter(), saved.target());
