@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <utility>
 
 namespace dspark {
 
@@ -14,6 +16,21 @@ class Stopwatch {
 
  private:
   Clock::time_point start_ = Clock::now();
+};
+
+/// A stopwatch for timeouts, which stands still while the process is suspended. Read it at least every kLongestTurn.
+class RunningTime {
+ public:
+  static constexpr Seconds kLongestTurn{0.2};
+
+  Seconds elapsed() {
+    const Clock::time_point now = Clock::now();
+    return total_ += std::min<Seconds>(now - std::exchange(last_, now), kLongestTurn);
+  }
+
+ private:
+  Clock::time_point last_ = Clock::now();
+  Seconds total_{};
 };
 
 }  // namespace dspark

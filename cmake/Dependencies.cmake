@@ -11,6 +11,7 @@ find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ucx 1.12 REQUIRED CONFIG)
 find_package(yaml-cpp REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas REQUIRED)
 
 # yaml-cpp's target gained its namespace in 0.8.

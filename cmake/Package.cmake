@@ -4,7 +4,9 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 # The linker takes from the layers whatever these, which define what include/dspark declares, need.
-add_library(dspark_library SHARED runtime/drafter/drafter.cc runtime/drafter/load.cc runtime/service/remote_drafter.cc)
+add_library(dspark_library SHARED
+  runtime/drafter/drafter.cc runtime/drafter/load.cc runtime/engine/page_hash.cc runtime/service/remote_drafter.cc)
+target_include_directories(dspark_library SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 add_library(dspark::dspark ALIAS dspark_library)
 target_compile_features(dspark_library PUBLIC cxx_std_20)
 target_include_directories(dspark_library INTERFACE

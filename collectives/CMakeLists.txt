@@ -1,5 +1,6 @@
 dspark_layer(collectives
   communicator.cc
+  gather_communicator.cc
   host_group.cc
   launcher.cc
   mpi_communicator.cc

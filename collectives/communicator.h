@@ -68,7 +68,7 @@ class Communicator {
   void agree(const std::function<void()>& step);
 
  private:
-  void gather_bytes(std::span<const std::byte> mine, std::span<std::byte> all, Patience patience);
+  virtual void gather_bytes(std::span<const std::byte> mine, std::span<std::byte> all, Patience patience);
 
   int rank_;
   int size_;

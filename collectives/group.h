@@ -37,8 +37,20 @@ class Group {
   /// Replaces each candidate with the best that any rank holds at its index.
   virtual void argmax(std::span<Candidate> /*candidates*/) {}
 
-  /// Waits for the device's stream. Throws a RunError if a peer did not take part in time.
-  virtual void wait() { device_.wait(); }
+  /// Waits for the device's stream, or for an event in it. Throws a RunError if a peer did not take part in time.
+  void wait() {
+    await([this] { device_.wait(); });
+  }
+  void wait(const Event& event) {
+    await([&] { event.wait(); });
+  }
+  /// Throws what `wait` would about the work that has already run.
+  void check() {
+    await([] {});
+  }
+
+  /// What a transport does around any of these.
+  virtual void await(const Work& wait) { wait(); }
 
  private:
   Device& device_;

@@ -42,11 +42,8 @@ template <class Condition>
 bool poll(Seconds limit, const Condition& done) {
   constexpr Seconds kBusyFor = 2ms;
   constexpr Seconds kLongestNap = 1ms;
-  // Time in which this process did not run itself, as in a suspended job, is not held against the others.
-  constexpr Seconds kLongestTurn = 200ms;
-  Seconds waited{};
-  for (Stopwatch turn; !done();) {
-    waited += std::min(std::exchange(turn, {}).elapsed(), kLongestTurn);
+  for (RunningTime waiting; !done();) {
+    const Seconds waited = waiting.elapsed();
     if (waited > limit) return false;
     if (waited < kBusyFor) {
       std::this_thread::yield();

@@ -2,6 +2,7 @@ dspark_layer(commands
   bench/ceilings.cc
   bench/collective_sweep.cc
   bench/command.cc
+  bench/drafter_subject.cc
   bench/floor.cc
   bench/fusions.cc
   bench/kda_layer.cc
@@ -12,7 +13,7 @@ dspark_layer(commands
   bench/rounds.cc
   bench/samples.cc
   bench/target_command.cc
-  bench/target_passes.cc
+  bench/target_subject.cc
   captures/capture.cc
   captures/capture_set.cc
   captures/capture_writer.cc

@@ -9,6 +9,7 @@ dspark_layer(kernels
   cpu/emit_drafts.cc
   cpu/experts.cc
   cpu/floats.cc
+  cpu/gather_taps.cc
   cpu/gqa_attention.cc
   cpu/linear.cc
   cpu/markov_chain.cc
@@ -18,6 +19,7 @@ dspark_layer(kernels
   cpu/sgemm.cc
   cpu/rescore.cc
   cpu/rope_and_cache.cc
+  cpu/team_operations.cc
   cpu/verification.cc)
 target_include_directories(dspark_kernels SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
 target_link_libraries(dspark_kernels PUBLIC dspark_base OpenMP::OpenMP_CXX PRIVATE BLAS::BLAS)

@@ -31,8 +31,9 @@ void check_gpu_holds(const Device& gpu, const void* data, const char* what);
 /// Has what `work` enqueues on `gpu` run after all that is on `stream` now, and before all that comes to it later.
 void enqueue_in_order_of(void* stream, Device& gpu, const Work& work);
 
-/// Enqueues a copy of rows of any float type, `stride` values apart, that rounds them to bf16.
-void narrow(Device& gpu, Matrix<Bf16> to, const void* from, FloatType type, int64_t stride);
+bool is_capturing(void* stream);
+/// For a caller whose own work runs on a Device.
+void* stream_of(const Device& gpu);
 
 /// Copies taps to the host, with no gaps between their rows, and waits.
 void download_taps(const Taps& taps, std::byte* to);

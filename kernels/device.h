@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 
+#include "base/clock.h"
 #include "kernels/device_kind.h"
 #include "kernels/operations.h"
 #include "kernels/random.h"
@@ -22,6 +24,27 @@ enum class Memory : uint8_t {
 
 using Work = std::function<void()>;
 
+struct Patch {
+  int32_t index = 0;
+  int32_t value = 0;
+};
+
+/// A place in a device's stream.
+class Event {
+ public:
+  Event() = default;
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  virtual ~Event() = default;
+
+  /// Moves it to the stream's end.
+  virtual void record() = 0;
+  /// As Device::wait, for the work before it.
+  virtual void wait() const = 0;
+  /// By the device's clock, once both have passed.
+  virtual Seconds since(const Event& earlier) const = 0;
+};
+
 /// A processor, its memory, and one ordered stream of work on it.
 class Device : public Operations {
  public:
@@ -39,9 +62,9 @@ class Device : public Operations {
   /// What the device's driver counts as in use, where there is one.
   virtual int64_t used_bytes() const = 0;
 
-  /// Copies as many bytes as `*size` says when the copy runs, so one graph serves every size. `from` and `size`
-  /// are Memory::kHost, and the size is a multiple of 16.
-  virtual void fetch(void* to, const void* from, const int32_t* size) = 0;
+  /// Enqueues writes to the device's memory. The values travel with the launch, so nothing waits and nothing need stay.
+  virtual void patch(int32_t* words, std::span<const Patch> patches) = 0;
+
   virtual void fill(const FillNoise& op) = 0;
   virtual void fill_quants(const FillQuants& op) = 0;
   /// Reads a dense matrix once, as fast as the device can, and discards it: the yardstick of a memory-bound round.
@@ -53,9 +76,18 @@ class Device : public Operations {
 
   /// Returns when the stream is empty. Throws a RunError if the device failed or the timeout passed.
   virtual void wait() = 0;
+  virtual std::unique_ptr<Event> make_event() = 0;
 
   /// Runs `work`, waits for it, and returns the milliseconds that the device took.
-  virtual double time(const Work& work) = 0;
+  double time(const Work& work) {
+    const std::unique_ptr<Event> start = make_event();
+    const std::unique_ptr<Event> end = make_event();
+    start->record();
+    work();
+    end->record();
+    wait();
+    return 1e3 * end->since(*start).count();
+  }
 };
 
 }  // namespace dspark

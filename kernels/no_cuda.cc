@@ -24,9 +24,9 @@ std::optional<int> current_gpu() { return std::nullopt; }
 std::optional<int> gpu_holding(const void* /*data*/) { return std::nullopt; }
 void check_gpu_holds(const Device& /*gpu*/, const void* /*data*/, const char* /*what*/) { refuse_gpu(); }
 void enqueue_in_order_of(void* /*stream*/, Device& /*gpu*/, const Work& /*work*/) { refuse_gpu(); }
-void narrow(Device& /*gpu*/, Matrix<Bf16> /*to*/, const void* /*from*/, FloatType /*type*/, int64_t /*stride*/) {
-  refuse_gpu();
-}
+bool is_capturing(void* /*stream*/) { refuse_gpu(); }
+void* stream_of(const Device& /*gpu*/) { return nullptr; }
+
 void download_taps(const Taps& /*taps*/, std::byte* /*to*/) { refuse_gpu(); }
 void wait_for_stream(void* /*stream*/, const void* /*data*/) { refuse_gpu(); }
 

@@ -11,12 +11,15 @@ struct Add;
 struct AddNorm;
 struct BestTokens;
 struct CombineExperts;
+struct CommitPass;
 struct DeltaAttention;
 struct DispatchRows;
+struct DrawDrafts;
 struct Embed;
 struct EmitDrafts;
 struct FoldRecords;
 struct GatedLinear;
+struct GatherTaps;
 struct GqaAttention;
 struct Linear;
 struct MarkovChain;
@@ -25,6 +28,8 @@ struct MlaAttention;
 struct NormLatents;
 struct NormRopeAndCache;
 struct Overlap;
+struct PlanPass;
+struct PlanRound;
 struct Quantise;
 struct Rescore;
 struct RopeAndCache;
@@ -33,9 +38,13 @@ struct SigmoidGate;
 struct Softmax;
 struct VerifyGreedy;
 struct VerifySampled;
+struct WeighLogits;
 
 /// What a model is made of. Each operation is a plain value, defined in ops/, with one form in cpu/ and one in cuda/.
 /// They take effect in the order of the calls, possibly after the calls return.
+///
+/// Some are written once, for a *team*: a thread block, or one CPU thread. All its members follow the same path, and
+/// share out `for_each`, `sum`, `max` and `compact`. One of them `leads`. `add` and `raise` are atomic among teams.
 class Operations {
  public:
   Operations() = default;
@@ -53,6 +62,12 @@ class Operations {
   virtual void run(const MlaAttention& op) = 0;
   virtual void run(const NormRopeAndCache& op) = 0;
   virtual void run(const GqaAttention& op) = 0;
+  virtual void run(const GatherTaps& op) = 0;
+  virtual void run(const PlanRound& op) = 0;
+  virtual void run(const PlanPass& op) = 0;
+  virtual void run(const CommitPass& op) = 0;
+  virtual void run(const WeighLogits& op) = 0;
+  virtual void run(const DrawDrafts& op) = 0;
   virtual void run(const MarkovChain& op) = 0;
   virtual void run(const Rescore& op) = 0;
   virtual void run(const EmitDrafts& op) = 0;

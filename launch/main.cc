@@ -87,7 +87,7 @@ int run_job(const Invocation& invocation, Job& job) {
 int run_program(int argc, const char* const* argv) {
   start_logging();
   const Invocation invocation = read_invocation(argc, argv);
-  const Seconds timeout = invocation.experiment.drafter.timeout;
+  const Seconds timeout = invocation.experiment.runtime.timeout;
 
   ShutdownHook shutdown_hook;
   Watchdog watchdog(shutdown_hook, timeout);

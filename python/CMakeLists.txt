@@ -2,7 +2,7 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind REQUIRED CONFIG)
 
-nanobind_add_module(dspark_python NB_SUPPRESS_WARNINGS native/arrays.cc native/module.cc)
+nanobind_add_module(dspark_python NB_SUPPRESS_WARNINGS native/arrays.cc native/module.cc native/steps.cc)
 target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(dspark_python PRIVATE dspark_runtime)
 # Keeps the static CUDA runtime apart from PyTorch's.

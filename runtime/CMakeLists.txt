@@ -1,22 +1,26 @@
 dspark_layer(runtime
   drafter/borrowing.cc
+  drafter/call.cc
   drafter/drafter.cc
+  drafter/drafter_engine.cc
+  drafter/drafter_options.cc
+  drafter/drafter_spec.cc
   drafter/driver_rank.cc
-  drafter/engine.cc
+  drafter/host_rounds.cc
   drafter/inspection.cc
   drafter/load.cc
   drafter/local_drafter.cc
   drafter/lockstep.cc
   drafter/packed_taps.cc
   drafter/request_checks.cc
-  drafter/round_buffer.cc
-  drafter/shard_spec.cc
-  drafter/started_rank.cc
+  drafter/request_table.cc
+  drafter/step_checks.cc
   drafter/tap_stage.cc
-  engine/drafter_options.cc
-  engine/page_table.cc
-  engine/plan_buffer.cc
-  engine/round_plan.cc
+  engine/graph_cache.cc
+  engine/kv_cache.cc
+  engine/page_hash.cc
+  engine/page_pool.cc
+  engine/page_store.cc
   engine/startup.cc
   service/address.cc
   service/channel.cc
@@ -32,8 +36,10 @@ dspark_layer(runtime
   service/stream.cc
   settings/setting.cc
   settings/spelling.cc
+  target/decoding_memory.cc
   target/target.cc
   target/target_engine.cc
-  target/target_shard_spec.cc)
+  target/target_spec.cc)
 target_link_libraries(dspark_runtime PUBLIC dspark_model ucx::ucp ucx::ucs PRIVATE Boost::headers)
+target_include_directories(dspark_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 dspark_precompile(dspark_runtime)

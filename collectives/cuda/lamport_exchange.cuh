@@ -63,7 +63,7 @@ class LamportExchange {
 
  private:
   struct Patience {
-    uint32_t polls = 0;
+    uint64_t polls = 0;
     uint64_t start = 0;
 
     /// Once any wait has given up, all do, and the stream drains.
@@ -72,8 +72,9 @@ class LamportExchange {
       if (++polls % kPollsPerLook != 0) return false;
       volatile int32_t* late_rank = peers.late_rank;
       if (*late_rank != kNobody) return true;
-      if (start == 0) start = nanoseconds();
-      if (nanoseconds() - start < peers.timeout_ns + grace_ns) return false;
+      const uint64_t now = *peers.running_ns;
+      if (polls == kPollsPerLook) start = now;
+      if (now - start < peers.timeout_ns + grace_ns) return false;
       *late_rank = awaited;
       return true;
     }

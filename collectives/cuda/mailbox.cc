@@ -1,6 +1,7 @@
 #include "collectives/cuda/mailbox.h"
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 #include <utility>
 
@@ -21,6 +22,13 @@ Mailbox::Mailbox(CudaDevice& device, int rank, std::vector<std::string> names, R
             .timeout_ns = static_cast<uint64_t>(timeout.count() * 1e9),
             .max_blocks = max_blocks};
   *peers_.late_rank = kNobody;
+  auto* running_ns = host_arena_.array<uint64_t>(1);
+  peers_.running_ns = running_ns;
+  clock_ = std::jthread([running_ns](const std::stop_token& stop) {
+    for (RunningTime running; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
+      std::atomic_ref<uint64_t>(*running_ns).store(static_cast<uint64_t>(running.elapsed().count() * 1e9));
+    }
+  });
   trial_row_ = host_arena_.matrix<Bf16>(1, peers_.cells * kVectorWidth);
   peers_.epochs = arena_.array<uint32_t>(peers_.rows);
   // CUDA packs small allocations into shared blocks, and exports whole blocks.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "collectives/communicator.h"
@@ -49,6 +50,8 @@ class Mailbox {
   Matrix<Bf16> trial_row_;
   Communicator* world_ = nullptr;
   std::vector<Handle<void*, cudaIpcCloseMemHandle>> mappings_;
+  /// Advances Peers::running_ns.
+  std::jthread clock_;
 };
 
 }  // namespace dspark::cuda

@@ -12,7 +12,7 @@
 namespace dspark::cuda {
 namespace {
 
-void check(ncclResult_t result, const char* action) {
+void check_nccl(ncclResult_t result, const char* action) {
   if (result == ncclSuccess) return;
   fail("NCCL failed to {}: {}; {} (NCCL_DEBUG=WARN says more)", action, ncclGetErrorString(result),
        ncclGetLastError(nullptr));
@@ -25,7 +25,7 @@ ncclComm_t join(int gpu, int size, ncclUniqueId id, int rank, Seconds timeout) {
   std::packaged_task<ncclComm_t()> task([=] {
     cuda::check(cudaSetDevice(gpu), "select the GPU");
     ncclComm_t comm = nullptr;
-    check(ncclCommInitRank(&comm, size, id, rank), "start");
+    check_nccl(ncclCommInitRank(&comm, size, id, rank), "start");
     return comm;
   });
   std::future<ncclComm_t> joined = task.get_future();
@@ -43,7 +43,7 @@ NcclGroup::NcclGroup(CudaDevice& device, Communicator& world, const std::vector<
     : Group(device), stream_(device.stream()), size_(static_cast<int>(members.size())), arena_(device) {
   if (device.batch_invariant()) gathered_ = arena_.array<Bf16>(kGatheredBytes / sizeof(Bf16));
   ncclUniqueId id{};
-  if (world.rank() == members.front()) check(ncclGetUniqueId(&id), "make an id");
+  if (world.rank() == members.front()) check_nccl(ncclGetUniqueId(&id), "make an id");
   id = world.gather_value(id, Patience::kWhileAlive)[members.front()];
   const auto rank = static_cast<int>(std::ranges::find(members, world.rank()) - members.begin());
   comm_ = join(device.index(), size_, id, rank, timeout);
@@ -59,7 +59,7 @@ void NcclGroup::sum(Matrix<Bf16> partial) {
   if (gathered_ != nullptr) {
     sum_in_order({partial.data, count});
   } else {
-    check(ncclAllReduce(partial.data, partial.data, count, ncclBfloat16, ncclSum, comm_, stream_.handle), "sum");
+    check_nccl(ncclAllReduce(partial.data, partial.data, count, ncclBfloat16, ncclSum, comm_, stream_.handle), "sum");
   }
 }
 
@@ -67,23 +67,23 @@ void NcclGroup::sum_in_order(std::span<Bf16> partial) {
   const size_t most = kGatheredBytes / sizeof(Bf16) / size_ / kVectorWidth * kVectorWidth;
   for (size_t first = 0; first < partial.size(); first += most) {
     const size_t count = std::min(most, partial.size() - first);
-    check(ncclAllGather(&partial[first], gathered_, count, ncclBfloat16, comm_, stream_.handle), "gather");
+    check_nccl(ncclAllGather(&partial[first], gathered_, count, ncclBfloat16, comm_, stream_.handle), "gather");
     add_rows(stream_, {gathered_, size_, static_cast<int>(count)}, &partial[first]);
   }
 }
 
 void NcclGroup::argmax(std::span<Candidate> candidates) {
-  check(ncclAllReduce(candidates.data(), candidates.data(), candidates.size(), ncclUint64, ncclMax, comm_,
-                      stream_.handle),
-        "take a maximum");
+  check_nccl(ncclAllReduce(candidates.data(), candidates.data(), candidates.size(), ncclUint64, ncclMax, comm_,
+                           stream_.handle),
+             "take a maximum");
 }
 
-void NcclGroup::wait() {
+void NcclGroup::await(const Work& wait) {
   try {
-    Group::wait();
+    wait();
     ncclResult_t state = ncclSuccess;
-    check(ncclCommGetAsyncError(comm_, &state), "report its state");
-    check(state, "reach a peer");
+    check_nccl(ncclCommGetAsyncError(comm_, &state), "report its state");
+    check_nccl(state, "reach a peer");
   } catch (const RunError& error) {
     // Aborting ends NCCL's kernels at once, but returns only when every graph that holds them has been destroyed.
     if (comm_ != nullptr) std::thread(ncclCommAbort, std::exchange(comm_, nullptr)).detach();

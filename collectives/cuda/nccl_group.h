@@ -20,7 +20,7 @@ class NcclGroup final : public Group {
 
   void sum(Matrix<Bf16> partial) override;
   void argmax(std::span<Candidate> candidates) override;
-  void wait() override;
+  void await(const Work& wait) override;
 
  private:
   void sum_in_order(std::span<Bf16> partial);

@@ -20,12 +20,15 @@ void PeerGroup::sum(Matrix<Bf16> partial) {
 }
 
 void PeerGroup::argmax(std::span<Candidate> candidates) {
-  in_pieces(static_cast<int>(candidates.size()),
-            [&](Range rows) { peer_argmax(stream_, mailbox_->peers(), candidates.subspan(rows.begin, rows.size())); });
+  const Peers& peers = mailbox_->peers();
+  const size_t most = size_t{kCandidatesPerCell} * peers.rows * peers.cells;
+  for (size_t first = 0; first < candidates.size(); first += most) {
+    peer_argmax(stream_, peers, candidates.subspan(first, std::min(most, candidates.size() - first)));
+  }
 }
 
-void PeerGroup::wait() {
-  Group::wait();
+void PeerGroup::await(const Work& wait) {
+  wait();
   mailbox_->check_attendance();
 }
 

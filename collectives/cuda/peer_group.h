@@ -18,7 +18,7 @@ class PeerGroup : public Group {
   void reduce(Matrix<Bf16> partial, const Epilogue& epilogue) override;
   void sum(Matrix<Bf16> partial) override;
   void argmax(std::span<Candidate> candidates) override;
-  void wait() override;
+  void await(const Work& wait) override;
 
  protected:
   /// Enqueues whatever must precede the last kernel of a piece, and says where that kernel finds the sum.

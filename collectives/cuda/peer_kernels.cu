@@ -2,6 +2,7 @@
 // after their own wait: otherwise a rank that is ahead could fill a shared GPU with kernels that cannot run yet.
 
 #include <algorithm>
+#include <bit>
 
 #include "collectives/cuda/lamport_exchange.cuh"
 #include "collectives/cuda/peer_kernels.h"
@@ -74,19 +75,23 @@ __global__ __launch_bounds__(kMaxRowThreads) void scatter_kernel(const __grid_co
   });
 }
 
-/// A thread takes a candidate, and borrows the first cell of a row for it.
-__global__ __launch_bounds__(kWarpSize) void argmax_kernel(const __grid_constant__ Peers peers, Candidate* candidates,
-                                                           int count) {
-  wait_for_predecessor();
-  let_successor_start();
-  const auto row = static_cast<int>(blockIdx.x * kWarpSize + threadIdx.x);
-  if (row >= count) return;
-  const LamportExchange exchange(peers, row);
-  Candidate best = candidates[row];
-  exchange.swap(0, {static_cast<uint32_t>(best), static_cast<uint32_t>(best >> 32), 0, 0},
-                [&](Vector other) { best = max(best, Candidate{other.y} << 32 | other.x); });
-  candidates[row] = best;
-  exchange.close();
+/// The candidates fill as few rows as they can. An odd last one travels twice.
+__global__ __launch_bounds__(kMaxRowThreads) void argmax_kernel(const __grid_constant__ Peers peers,
+                                                                Candidate* candidates, int count, int rows) {
+  meet_for_rows(peers, rows, true, [&](int row, const LamportExchange& exchange) {
+    for_each_cell(peers.cells * kVectorWidth, [&](int cell) {
+      const int first = (row * peers.cells + cell) * kCandidatesPerCell;
+      if (first >= count) return;
+      const int second = min(first + 1, count - 1);
+      ulonglong2 best{candidates[first], candidates[second]};
+      exchange.swap(cell, std::bit_cast<Vector>(best), [&](Vector cells) {
+        const auto other = std::bit_cast<ulonglong2>(cells);
+        best = {max(best.x, other.x), max(best.y, other.y)};
+      });
+      candidates[first] = best.x;
+      candidates[second] = best.y;
+    });
+  });
 }
 
 Grid row_grid(const Peers& peers, int rows, int width) {
@@ -112,7 +117,10 @@ void peer_scatter(const Stream& stream, const Peers& peers, Matrix<const Bf16> i
 
 void peer_argmax(const Stream& stream, const Peers& peers, std::span<Candidate> candidates) {
   const auto count = static_cast<int>(candidates.size());
-  launch(stream, argmax_kernel, {dim3(ceil_div(count, kWarpSize)), kWarpSize}, peers, candidates.data(), count);
+  const int cells = ceil_div(count, kCandidatesPerCell);
+  const int rows = ceil_div(cells, peers.cells);
+  launch(stream, argmax_kernel, row_grid(peers, rows, std::min(cells, peers.cells) * kVectorWidth), peers,
+         candidates.data(), count, rows);
 }
 
 void load_peer_kernels() {

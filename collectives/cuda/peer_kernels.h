@@ -1,6 +1,6 @@
 #pragma once
 
-// Each launch takes at most `peers.rows` rows or candidates, and is one collective.
+// Each launch takes at most `peers.rows` rows, and is one collective.
 
 #include <span>
 
@@ -30,6 +30,8 @@ void peer_reduce(const Stream& stream, const Peers& peers, const PeerSum& sum, c
 void peer_sum(const Stream& stream, const Peers& peers, const PeerSum& sum, Matrix<Bf16> out);
 /// The first shot alone, which Way::kSpread must follow. Leaves the sums of this rank's owned_cells() in `owned`.
 void peer_scatter(const Stream& stream, const Peers& peers, Matrix<const Bf16> in, Matrix<Bf16> owned);
+inline constexpr int kCandidatesPerCell = 2;
+
 void peer_argmax(const Stream& stream, const Peers& peers, std::span<Candidate> candidates);
 
 /// Loading a kernel can wait for those that are running, which may be waiting for it. So load them all beforehand.

@@ -24,6 +24,8 @@ struct Peers {
   uint32_t* epochs = nullptr;
   /// In host memory: the first rank that a kernel gave up waiting for.
   int32_t* late_rank = nullptr;
+  /// In host memory: how long this process has run. The GPU's own clock goes on while a job is suspended.
+  const volatile uint64_t* running_ns = nullptr;
   uint64_t timeout_ns = 0;
   /// Blocks wait for other ranks' blocks, so no more may be launched than are sure to run at once.
   int max_blocks = 0;

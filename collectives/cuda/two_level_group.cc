@@ -22,9 +22,8 @@ void TwoLevelGroup::argmax(std::span<Candidate> candidates) {
   counterparts_->argmax(candidates);
 }
 
-void TwoLevelGroup::wait() {
-  counterparts_->wait();
-  PeerGroup::wait();
+void TwoLevelGroup::await(const Work& wait) {
+  PeerGroup::await([&] { counterparts_->await(wait); });
 }
 
 }  // namespace dspark::cuda

@@ -14,7 +14,7 @@ class TwoLevelGroup final : public PeerGroup {
   TwoLevelGroup(CudaDevice& device, std::unique_ptr<Mailbox> mailbox, std::unique_ptr<NcclGroup> counterparts);
 
   void argmax(std::span<Candidate> candidates) override;
-  void wait() override;
+  void await(const Work& wait) override;
 
  private:
   PeerSum begin_sum(Matrix<const Bf16> piece) override;

@@ -1,8 +1,11 @@
 #include "commands/bench/ceilings.h"
 
+#include <utility>
+
 #include "commands/bench/samples.h"
 #include "kernels/arena.h"
 #include "kernels/ops/linear.h"
+#include "runtime/engine/startup.h"
 
 namespace dspark {
 namespace {
@@ -35,6 +38,19 @@ double matrix_rate(Rank& rank) {
 
 }  // namespace
 
-Ceilings measure_ceilings(Rank& rank) { return {.bytes_per_ms = read_rate(rank), .flops_per_ms = matrix_rate(rank)}; }
+namespace {
+
+Ceilings measure_on(Rank& rank) { return {.bytes_per_ms = read_rate(rank), .flops_per_ms = matrix_rate(rank)}; }
+
+}  // namespace
+
+// Batch invariance would slow the GEMM, so then they are measured on a rank of their own.
+Ceilings measure_ceilings(Rank& rank, RuntimeOptions options) {
+  const std::unique_ptr<Rank> plain =
+      std::exchange(options.batch_invariant, false) ? open_rank(options, {1, kVectorWidth}, rank.world()) : nullptr;
+  Ceilings ceilings;
+  rank.world().agree([&] { ceilings = measure_on(plain ? *plain : rank); });
+  return ceilings;
+}
 
 }  // namespace dspark

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "collectives/rank.h"
+#include "runtime/engine/runtime_options.h"
 
 namespace dspark {
 
@@ -20,8 +21,7 @@ struct Ceilings {
   double floor_ms(Cost cost) const { return std::max(cost.bytes / bytes_per_ms, cost.flops / flops_per_ms); }
 };
 
-/// Called by every rank: times one large read and one large square bf16 GEMM. A batch-invariant device will not do,
-/// since it forgoes the fastest GEMM.
-Ceilings measure_ceilings(Rank& rank);
+/// Called by every rank: times one large read and one large square bf16 GEMM.
+Ceilings measure_ceilings(Rank& rank, RuntimeOptions options);
 
 }  // namespace dspark

@@ -30,12 +30,12 @@ std::vector<CollectiveTimes> sweep_collectives(const Experiment& experiment, Ran
     sweep({{world.rank(), rank.device(), rank.group()}}, platform.transport);
     if (platform.device == DeviceKind::kCuda && platform.transport != Transport::kNccl) {
       const GpuGroup flat =
-          connect_gpus(Transport::kNccl, rank.device(), world, rank.topology(), limits, experiment.drafter.timeout);
+          connect_gpus(Transport::kNccl, rank.device(), world, rank.topology(), limits, experiment.runtime.timeout);
       sweep({{world.rank(), rank.device(), *flat.group}}, Transport::kNccl);
     }
   } else if (bench.stream_ranks > 1) {
     const StreamRanks streams =
-        make_stream_ranks(bench.stream_ranks, limits, experiment.drafter.timeout, /*overlap=*/false);
+        make_stream_ranks(bench.stream_ranks, limits, experiment.runtime.timeout, /*overlap=*/false);
     std::vector<ReductionTrial::Member> members;
     members.reserve(bench.stream_ranks);
     for (int r = 0; r < bench.stream_ranks; ++r) members.push_back({r, *streams.devices[r], *streams.groups[r]});

@@ -7,8 +7,10 @@
 
 #include "collectives/gpu_groups.h"
 #include "commands/bench/report.h"
+#include "commands/bench/subjects.h"
 #include "commands/results/output_folder.h"
 #include "kernels/devices.h"
+#include "runtime/drafter/drafter_engine.h"
 #include "runtime/drafter/request_checks.h"
 
 namespace dspark {
@@ -51,7 +53,7 @@ void prepare_stream_ranks(int streams, const Communicator& world) {
 
 /// With the values that the bench runs with, where it or the checkpoint chose them.
 Experiment resolve(Experiment experiment, const DrafterConfig& config) {
-  experiment.drafter = bench_options(experiment, config);
+  experiment.runtime = bench_setup(experiment, config).runtime;
   experiment.drafter.tokens = experiment.drafter.draft_tokens(config);
   // The taps are noise, so their kind needs no confirming.
   experiment.drafter.taps = experiment.drafter.taps.value_or(config.tap_kind.value_or(TapKind::kPrefix));
@@ -60,55 +62,36 @@ Experiment resolve(Experiment experiment, const DrafterConfig& config) {
   return experiment;
 }
 
-void add_floors(LocalDrafter& drafter, BenchReport& report) {
-  const DrafterConfig& config = drafter.config();
-  Rank& rank = *drafter.internals().rank;
-  const int shares = rank.world().size() * report.one_rank_of;
-  report.ceilings = measure_ceilings(rank);
-  for (BenchReport::Round& round : report.rounds) {
-    round.floor_ms = floor_ms(config, shares, round.load, report.ceilings, drafter.internals().spec->options.window);
-  }
-  if (report.prefill) {
-    report.prefill->floor_ms = report.ceilings.floor_ms(context_cost(config, shares, report.prefill->tokens));
-  }
-}
-
-BenchReport measure(const Experiment& experiment, LocalDrafter& drafter, bool profile) {
-  const DrafterConfig& config = drafter.config();
-  Rank& rank = *drafter.internals().rank;
-  BenchReport report{.platform = drafter.platform(), .one_rank_of = experiment.bench.one_rank_of};
-  {
-    DrafterBench bench(drafter, experiment.bench.repeats, request_options(experiment));
-    for (const RoundLoad& load : sweep_of(experiment, config)) {
-      spdlog::info("timing batch {}, context {}", load.batch, load.context);
-      report.rounds.push_back({load, bench.time_rounds(load, profile)});
+BenchReport measure(const Experiment& experiment, Communicator& world, bool profile) {
+  OpenedModel model = place_alone<DrafterSpec>(experiment.drafter_setup(), world);
+  Rank& rank = *model.rank;
+  LocalDrafter drafter(std::move(model));
+  const DrafterSpec& spec = drafter.engine().spec();
+  const BenchOptions& options = experiment.bench;
+  BenchReport report{.platform = rank.platform(), .one_rank_of = options.one_rank_of};
+  report.ceilings = measure_ceilings(rank, experiment.runtime);
+  world.agree([&] {
+    time_rounds(*bench_subject(drafter, request_options(experiment)), sweep_of(experiment, spec.config), options,
+                profile, report);
+    report.collectives = sweep_collectives(experiment, rank, spec.shape.hidden);
+    for (const int batch : profile ? options.batch : std::vector<int>{}) {
+      std::ranges::copy(time_fusions(rank, spec.shape, batch * spec.block_rows(), options.repeats),
+                        std::back_inserter(report.fusions));
     }
-    if (const int tokens = experiment.bench.prefill_tokens; tokens > 0) {
-      spdlog::info("timing a prefill of {} tokens", tokens);
-      report.prefill = {tokens, bench.time_prefill(tokens)};
-    }
-  }
-  report.memory = drafter.memory();
-  report.collectives = sweep_collectives(experiment, rank, padded(config.hidden));
-
-  for (const int batch : profile ? experiment.bench.batch : std::vector<int>{}) {
-    const ShardSpec& spec = *drafter.internals().spec;
-    std::ranges::copy(time_fusions(rank, spec.shape, batch * spec.block_rows(), experiment.bench.repeats),
-                      std::back_inserter(report.fusions));
-  }
-  if (!rank.device().batch_invariant()) add_floors(drafter, report);
+  });
   return report;
 }
 
 /// Shows what batch invariance costs, or what the certified argmax saves.
 void add_plain_times(const Experiment& experiment, Communicator& world, BenchReport& report) {
-  DrafterOptions options = experiment.drafter;
-  if (!options.batch_invariant && !options.certified_argmax) return;
-  options.batch_invariant = options.certified_argmax = false;
-  LocalDrafter drafter(options, world);
-  if (experiment.drafter.batch_invariant) world.agree([&] { add_floors(drafter, report); });
-  DrafterBench bench(drafter, experiment.bench.repeats, request_options(experiment));
-  for (BenchReport::Round& round : report.rounds) round.plain_step_ms = bench.time_rounds(round.load, false).step_ms;
+  DrafterSetup setup = experiment.drafter_setup();
+  if (!setup.runtime.batch_invariant && !setup.drafter.certified_argmax) return;
+  setup.runtime.batch_invariant = setup.drafter.certified_argmax = false;
+  LocalDrafter drafter(setup, world);
+  BenchReport plain{.ceilings = report.ceilings};
+  time_rounds(*bench_subject(drafter, request_options(experiment)), sweep_of(experiment, drafter.config()),
+              {.repeats = experiment.bench.repeats, .prefill_tokens = 0}, /*profile=*/false, plain);
+  for (size_t i = 0; i < plain.rounds.size(); ++i) report.rounds[i].plain_step_ms = plain.rounds[i].times.step_ms;
 }
 
 }  // namespace
@@ -121,7 +104,7 @@ std::vector<int> bench_contexts(const Experiment& experiment, int max_positions)
   return contexts;
 }
 
-void size_cache_for_sweep(DrafterOptions& options) {
+void size_cache_for_sweep(RuntimeOptions& options) {
   constexpr const char* kSweepKeys = "bench.batch, bench.context or bench.prefill_tokens";
   const int64_t needed = options.wanted_cache_tokens;
   if (needed > kMaxCacheTokens) {
@@ -137,21 +120,21 @@ void size_cache_for_sweep(DrafterOptions& options) {
                                         : fmt::format("use more GPUs, or lower {}", kSweepKeys);
 }
 
-DrafterOptions bench_options(const Experiment& experiment, const DrafterConfig& config) {
-  DrafterOptions options = experiment.drafter;
+DrafterSetup bench_setup(const Experiment& experiment, const DrafterConfig& config) {
+  DrafterSetup setup = experiment.drafter_setup();
+  RuntimeOptions& options = setup.runtime;
   options.one_rank_of = experiment.bench.one_rank_of;
-  options.probabilities = is_sampled(request_options(experiment));
   options.max_batch = 1;
-  options.wanted_cache_tokens = cache_footprint(std::max(prefill_tokens(experiment, config), 1), options, config);
+  options.wanted_cache_tokens = cache_footprint(std::max(prefill_tokens(experiment, config), 1), setup.drafter, config);
   for (const RoundLoad& load : sweep_of(experiment, config)) {
     options.max_batch = std::max(options.max_batch, load.batch);
     // Or the new rows would take a pass of their own, outside the timed graph.
     options.prefill_rows = std::max(options.prefill_rows, load.batch * load.new_rows);
-    const int64_t each = cache_footprint(load.context - load.block_rows, options, config);
+    const int64_t each = cache_footprint(load.context - load.block_rows, setup.drafter, config);
     options.wanted_cache_tokens = std::max(options.wanted_cache_tokens, load.batch * each);
   }
   size_cache_for_sweep(options);
-  return options;
+  return setup;
 }
 
 void run_bench(const Experiment& experiment, bool profile, Job& job) {
@@ -167,16 +150,12 @@ void run_bench(const Experiment& experiment, bool profile, Job& job) {
     if (job.world.rank() == 0) output.emplace(job.output, std::vector<std::string>{kBenchFile});
   });
 
-  BenchReport report;
-  {
-    LocalDrafter drafter(resolved.drafter, job.world);
-    job.world.agree([&] { report = measure(resolved, drafter, profile); });
-  }
+  BenchReport report = measure(resolved, job.world, profile);
   add_plain_times(resolved, job.world, report);
   job.world.agree([&] {
     if (!output) return;
-    if (resolved.drafter.probabilities) {
-      fmt::print("Drafts are sampled at temperature {}, with their probabilities.\n", resolved.sampling.temperature);
+    if (resolved.drafter_setup().drafter.samples()) {
+      fmt::print("Drafts are sampled at temperature {}, with their distributions.\n", resolved.sampling.temperature);
     }
     fmt::print("{}", to_text(report, resolved.drafter));
     output->write(kBenchFile, to_json(report, resolved));

@@ -10,13 +10,13 @@ void run_bench(const Experiment& experiment, bool profile, Job& job);
 
 /// The drafter that a bench runs: sized for the sweep, whatever `runtime.max_batch` says. Refuses a sweep that
 /// `runtime.cache_tokens` cannot hold.
-DrafterOptions bench_options(const Experiment& experiment, const DrafterConfig& config);
+DrafterSetup bench_setup(const Experiment& experiment, const DrafterConfig& config);
 
 /// `bench.context`. The default is cut to the model's positions, so that it suits any.
 std::vector<int> bench_contexts(const Experiment& experiment, int max_positions);
 
 /// Makes the cache as large as `wanted_cache_tokens`, unless the experiment asks for a larger one.
-void size_cache_for_sweep(DrafterOptions& options);
+void size_cache_for_sweep(RuntimeOptions& options);
 
 /// `dspark bench` with `bench.model: target`, on every rank.
 void run_target_bench(const Experiment& experiment, bool profile, Job& job);

@@ -82,8 +82,9 @@ class FusionTrials {
     const Matrix<int32_t> resident = arena_.matrix<int32_t>(1, rows_);
     device_.copy<int32_t>(resident, {places.data(), 1, rows_});
     device_.wait();
-    LatentCache cache{nullptr, 1, rows_, mla.latent_rank, mla.rope_dim, CacheFormat::kFp8};
-    cache.data = arena_.array<std::byte>(cache.bytes());
+    LatentCache cache{{.format = CacheFormat::kFp8}, mla.latent_rank, mla.rope_dim};
+    cache.blocks = CacheBlocks::dense(rows_, cache.row_bytes());
+    cache.data = arena_.array<std::byte>(cache.blocks.head_stride);
     const RopeAndCache fused{.rows = {rows_, resident.data, resident.data},
                              .rope = {arena_.array<double>(mla.rope_dim / 2), mla.rope_dim / 2},
                              .latents = noise(rows_, shard.kv_width()),

@@ -9,14 +9,14 @@ namespace dspark {
 namespace {
 
 /// Of the target's KDA layers alone, one after another.
-TargetShardSpec chain_of(int layers, const TargetShardSpec& target, const TargetOptions& options, const Rank& rank) {
+TargetSpec chain_of(int layers, const TargetSpec& target, const TargetOptions& options, const Rank& rank) {
   TargetSetup setup = target.setup;
   setup.options = options;
   setup.layers.reset();
   setup.runtime.max_batch = 1;
   TargetConfig config = target.config;
   config.layers.assign(layers, {.kda = true});
-  TargetShardSpec chain(setup, config, {rank.world().rank(), rank.world().size()});
+  TargetSpec chain(setup, config, {rank.world().rank(), rank.world().size()});
   std::erase_if(chain.weights, [](const WeightSpec& resident) {
     return resident.layer == kNoLayer || resident.name == std::string_view("gate_up_proj") ||
            resident.name == std::string_view("down_proj");
@@ -26,7 +26,7 @@ TargetShardSpec chain_of(int layers, const TargetShardSpec& target, const Target
 
 class KdaChain {
  public:
-  KdaChain(TargetShardSpec spec, Rank& rank, int rows, DeltaForm form)
+  KdaChain(TargetSpec spec, Rank& rank, int rows, DeltaForm form)
       : spec_(std::move(spec)),
         rank_(rank),
         form_(form),
@@ -82,7 +82,7 @@ class KdaChain {
     if (form_ == DeltaForm::kTentative) ops.run(FoldRecords{pass.segments, result_, memory_});
   }
 
-  TargetShardSpec spec_;
+  TargetSpec spec_;
   Rank& rank_;
   DeltaForm form_;
   Arena arena_;
@@ -96,7 +96,7 @@ class KdaChain {
 
 }  // namespace
 
-std::vector<KdaTime> time_kda_layer(const TargetShardSpec& target, Rank& rank, const Ceilings& ceilings, int repeats,
+std::vector<KdaTime> time_kda_layer(const TargetSpec& target, Rank& rank, const Ceilings& ceilings, int repeats,
                                     bool prompts, bool profile) {
   const TargetOptions& own = target.setup.options;
   std::vector<KdaTime> times;

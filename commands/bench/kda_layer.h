@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "commands/bench/profile.h"
-#include "runtime/target/target_shard_spec.h"
+#include "runtime/target/target_spec.h"
 
 namespace dspark {
 
@@ -23,7 +23,7 @@ struct KdaTime {
 
 /// Called by every rank. On random weights, times a verifying pass with either forget gate, with and without overlap;
 /// and with `prompts`, a full chunk of a prompt in either form. Only the setup's own choice of gates gets a profile.
-std::vector<KdaTime> time_kda_layer(const TargetShardSpec& target, Rank& rank, const Ceilings& ceilings, int repeats,
+std::vector<KdaTime> time_kda_layer(const TargetSpec& target, Rank& rank, const Ceilings& ceilings, int repeats,
                                     bool prompts, bool profile);
 
 }  // namespace dspark

@@ -10,14 +10,18 @@
 #include "kernels/ops/embed.h"
 #include "kernels/ops/emit_drafts.h"
 #include "kernels/ops/experts.h"
+#include "kernels/ops/gather_taps.h"
 #include "kernels/ops/gqa_attention.h"
 #include "kernels/ops/mix_residuals.h"
 #include "kernels/ops/mla_attention.h"
 #include "kernels/ops/norm_latents.h"
 #include "kernels/ops/norm_rope_and_cache.h"
 #include "kernels/ops/overlap.h"
+#include "kernels/ops/plan_pass.h"
+#include "kernels/ops/plan_round.h"
 #include "kernels/ops/rescore.h"
 #include "kernels/ops/rope_and_cache.h"
+#include "kernels/ops/sampling.h"
 #include "kernels/ops/verification.h"
 #include "runtime/engine/download.h"
 
@@ -43,6 +47,13 @@ class Prefix final : public Operations, public Group {
   void run(const Embed& op) override { pass(op, "embed", of_reading(op.out)); }
   void run(const RopeAndCache& op) override { pass(op, "rotate_and_cache", of_reading(op.latents)); }
   void run(const EmitDrafts& op) override { pass(op, "confidence", of_reading(op.hidden)); }
+
+  void run(const GatherTaps& op) override { pass(op, "gather_taps", of_reading(op.out)); }
+  void run(const PlanRound& op) override { pass(op, "plan", {}); }
+  void run(const PlanPass& op) override { pass(op, "plan", {}); }
+  void run(const CommitPass& op) override { pass(op, "commit", {}); }
+  void run(const WeighLogits& op) override { pass(op, "weigh_logits", {1.0 * op.logits.bytes()}); }
+  void run(const DrawDrafts& op) override { pass(op, "draw_drafts", {1.0 * op.logits.bytes()}); }
 
   void run(const MlaAttention& op) override {
     const double keys = keys_of(op.sequences, op.mask, op.block_rows);

@@ -1,13 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "commands/bench/floor.h"
 #include "commands/bench/profile.h"
-#include "commands/bench/samples.h"
-#include "runtime/drafter/local_drafter.h"
-#include "runtime/drafter/started_rank.h"
+#include "runtime/engine/memory_use.h"
 
 namespace dspark {
 
@@ -20,38 +20,49 @@ struct Certification {
 };
 
 struct RoundTimes {
-  /// The graph, by the device's clock.
+  /// The round as one graph, by the device's clock.
   double step_ms = 0;
   double p99_ms = 0;
   /// The rounds that these two come from.
   int repeats = 0;
-  /// The public calls, by the host's: `extend` for each request, then `propose`.
+  /// The call that enqueues it and the wait, by the host's.
   double call_ms = 0;
   std::optional<Certification> certification;
   std::vector<OperationTime> profile;
 };
 
-/// Feeds a drafter noise from its own device, through its public calls, and times it. Used by every rank alike.
-class DrafterBench {
+/// A model as a bench drives it. Used by every rank alike.
+class BenchSubject {
  public:
-  /// `sampling` has the temperature and the seed of the rounds' requests.
-  DrafterBench(LocalDrafter& drafter, int repeats, RequestOptions sampling);
+  BenchSubject() = default;
+  BenchSubject(const BenchSubject&) = delete;
+  BenchSubject& operator=(const BenchSubject&) = delete;
+  virtual ~BenchSubject() = default;
 
-  RoundTimes time_rounds(const RoundLoad& load, bool profile);
-  /// The milliseconds to take in a prompt.
-  double time_prefill(int tokens);
+  virtual Rank& rank() const = 0;
+  virtual MemoryUse memory() const = 0;
 
- private:
-  void extend(RequestId request, int rows);
-  Samples time_last_round() const;
-  Certification certify_last_round(int requests);
+  /// Opens requests, and leaves them one round short of the load's context.
+  virtual void open(const RoundLoad& load) = 0;
+  /// That round as its caller makes it, with the wait. It leaves the requests as they were.
+  virtual void call() = 0;
+  /// The last round again, one operation at a time.
+  virtual void enqueue(Operations& ops, Group& group) = 0;
+  virtual double floor_ms(const RoundLoad& load, const Ceilings& ceilings) = 0;
+  /// Anything more that it can say of that round. `time_round` gives its median again.
+  virtual void add_details(RoundTimes& /*times*/, const std::function<double()>& /*time_round*/) {}
+  virtual void close() = 0;
 
-  LocalDrafter& drafter_;
-  const StartedRank& started_;
-  int repeats_;
-  RequestOptions sampling_;
-  Arena arena_;
-  Matrix<Bf16> taps_;
+  /// Takes in a prompt of its own, and waits.
+  virtual void prefill(int tokens) = 0;
+  virtual double prefill_floor_ms(int tokens, const Ceilings& ceilings) = 0;
 };
+
+struct BenchReport;
+struct BenchOptions;
+
+/// Adds the times and floors of the rounds and of the prefill to a report that has its ceilings.
+void time_rounds(BenchSubject& subject, std::span<const RoundLoad> loads, const BenchOptions& options, bool profile,
+                 BenchReport& report);
 
 }  // namespace dspark

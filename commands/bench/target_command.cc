@@ -4,10 +4,11 @@
 #include <algorithm>
 
 #include "commands/bench/command.h"
-#include "commands/bench/target_passes.h"
+#include "commands/bench/report.h"
+#include "commands/bench/subjects.h"
 #include "commands/generate/preparation.h"
 #include "commands/results/output_folder.h"
-#include "runtime/drafter/started_rank.h"
+#include "runtime/engine/startup.h"
 
 namespace dspark {
 namespace {
@@ -37,12 +38,12 @@ TargetSetup setup_for(const Preparation& prepared) {
   }
   setup.layers = bench.layers;
 
-  DrafterOptions& options = setup.runtime;
+  RuntimeOptions& options = setup.runtime;
   options.one_rank_of = bench.one_rank_of;
   options.max_batch = 1;
   options.least_cache_tokens = options.wanted_cache_tokens = std::max(bench.prefill_tokens, 1);
   for (const RoundLoad& load : sweep_of(prepared)) {
-    const auto each = round_up<int64_t>(TargetBench::reservation_of(load.context, load.block_rows), kPageSize);
+    const auto each = round_up<int64_t>(load.context, kPageSize);
     options.max_batch = std::max(options.max_batch, load.batch);
     options.least_cache_tokens = std::max(options.least_cache_tokens, each);
     options.wanted_cache_tokens = std::max(options.wanted_cache_tokens, load.batch * each);
@@ -51,26 +52,13 @@ TargetSetup setup_for(const Preparation& prepared) {
   return setup;
 }
 
-Ceilings ceilings_without_invariance(const TargetShardSpec& spec, Communicator& world) {
-  DrafterOptions options = spec.setup.runtime;
-  options.batch_invariant = false;
-  const std::unique_ptr<Rank> rank = open_rank(options, spec.reduction_limits(), world);
-  Ceilings ceilings;
-  world.agree([&] { ceilings = measure_ceilings(*rank); });
-  return ceilings;
-}
-
 /// What needs no whole target runs first, while the memory is free.
-BenchReport measure_parts(const TargetShardSpec& spec, const BenchOptions& bench, bool profile, Communicator& world) {
+BenchReport measure_parts(const TargetSpec& spec, const BenchOptions& bench, bool profile, Communicator& world) {
   const std::unique_ptr<Rank> rank = open_rank(spec.setup.runtime, spec.reduction_limits(), world);
   BenchReport report{.platform = rank->platform(), .one_rank_of = bench.one_rank_of};
+  world.agree([&] { spec.fit_to(*rank); });
+  report.ceilings = measure_ceilings(*rank, spec.setup.runtime);
   world.agree([&] {
-    if (report.platform.device == DeviceKind::kCuda) spec.check_gpu_limits();
-  });
-  const bool invariant = rank->device().batch_invariant();
-  if (invariant) report.ceilings = ceilings_without_invariance(spec, world);
-  world.agree([&] {
-    if (!invariant) report.ceilings = measure_ceilings(*rank);
     if (spec.config.kda_layers(spec.config.depth()) == 0) return;
     spdlog::info("timing a KDA layer");
     report.kda_layer = time_kda_layer(spec, *rank, report.ceilings, bench.repeats, bench.prefill_tokens > 0, profile);
@@ -78,26 +66,12 @@ BenchReport measure_parts(const TargetShardSpec& spec, const BenchOptions& bench
   return report;
 }
 
-void measure_passes(Target& target, const Preparation& prepared, bool profile, BenchReport& report) {
-  const BenchOptions& options = prepared.experiment.bench;
-  TargetBench bench(target, report.ceilings, options.repeats);
-  for (const RoundLoad& load : sweep_of(prepared)) {
-    spdlog::info("timing batch {}, context {}", load.batch, load.context);
-    report.rounds.push_back(bench.time_verifying(load, profile));
-  }
-  if (options.prefill_tokens > 0) {
-    spdlog::info("timing a prefill of {} tokens", options.prefill_tokens);
-    report.prefill = bench.time_prefill(options.prefill_tokens);
-  }
-  report.memory = target.memory();
-}
-
 }  // namespace
 
 void run_target_bench(const Experiment& experiment, bool profile, Job& job) {
   std::optional<OutputFolder> output;
   std::optional<Preparation> prepared;
-  std::optional<TargetShardSpec> spec;
+  std::optional<TargetSpec> spec;
   job.world.agree([&] {
     prepared.emplace(experiment);
     prepared->experiment.bench.context = bench_contexts(experiment, prepared->target.max_positions);
@@ -110,12 +84,13 @@ void run_target_bench(const Experiment& experiment, bool profile, Job& job) {
   BenchReport report = measure_parts(*spec, prepared->experiment.bench, profile, job.world);
   if (!sweep_of(*prepared).empty()) {
     Target target(spec->setup, job.world);
-    job.world.agree([&] { measure_passes(target, *prepared, profile, report); });
+    job.world.agree(
+        [&] { time_rounds(*bench_subject(target), sweep_of(*prepared), prepared->experiment.bench, profile, report); });
   }
   job.world.agree([&] {
     if (!output) return;
     Experiment resolved = prepared->experiment;
-    resolved.drafter = spec->setup.runtime;
+    resolved.runtime = spec->setup.runtime;
     // The drafter's formats and modes have no part in it.
     fmt::print("{}", to_text(report, {}));
     output->write(kBenchFile, to_json(report, resolved));

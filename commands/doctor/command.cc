@@ -45,7 +45,7 @@ void run_doctor(const Experiment& experiment, Job& job) {
     if (job.world.rank() == 0) output.emplace(job.output, std::vector<std::string>{kResultFile});
   });
 
-  const std::unique_ptr<Rank> opened = open_rank(experiment.drafter, {kRows.back(), kWidth}, job.world);
+  const std::unique_ptr<Rank> opened = open_rank(experiment.runtime, {kRows.back(), kWidth}, job.world);
   const Rank& rank = *opened;
   for (const int rows : kRows) {
     ReductionTrial({{job.world.rank(), rank.device(), rank.group()}}, job.world.size(), {rows, kWidth}, job.world)

@@ -15,7 +15,7 @@
 #include "kernels/ops/verification.h"
 #include "kernels/weight.h"
 #include "model/target/target_options.h"
-#include "runtime/engine/drafter_options.h"
+#include "runtime/drafter/drafter_options.h"
 #include "runtime/service/serve_options.h"
 
 namespace dspark {
@@ -37,10 +37,12 @@ struct SweepOptions {
 
 struct SamplingOptions {
   float temperature = 0;
-  /// The target's; drafts are never truncated.
-  float top_p = 1;
+  /// The target's.
+  Truncation truncation;
   uint64_t seed = 0;
   Verification verification = Verification::kBlock;
+
+  bool samples() const { return temperature >= kLeastTemperature; }
 };
 
 struct ReplayOptions {
@@ -95,6 +97,7 @@ struct BenchOptions {
 /// An experiment file, with the command line's overrides applied and its paths made absolute.
 struct Experiment {
   DrafterOptions drafter;
+  RuntimeOptions runtime;
   TargetOptions target;
   SamplingOptions sampling;
   ReplayOptions replay;
@@ -104,6 +107,13 @@ struct Experiment {
   ServeOptions serve;
   /// The keys that were given a value, and their sections.
   std::set<std::string> given;
+
+  /// For a command whose requests all have the experiment's temperature: a greedy drafter needs less memory.
+  DrafterSetup drafter_setup() const {
+    DrafterSetup setup{drafter, runtime};
+    if (!sampling.samples()) setup.drafter.sampling = DraftSampling::kGreedy;
+    return setup;
+  }
 
   /// `plan` is for a replay if there are captures, else for `generate` if there are prompts.
   bool plans_generation() const { return replay.captures.empty() && !generate.prompts.empty(); }

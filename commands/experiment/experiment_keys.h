@@ -15,7 +15,7 @@ void for_each_key(MaybeConstExperiment& e, const Visit& visit) {
   constexpr double kMaxLength = 1 << 24;
   constexpr double kMaxRows = 1 << 16;
 
-  for_each_drafter_key(e.drafter, visit);
+  for_each_drafter_key(e, visit);
 
   visit("target.weights", e.target.weights);
   visit("target.forget_gate", e.target.forget_gate);
@@ -23,7 +23,9 @@ void for_each_key(MaybeConstExperiment& e, const Visit& visit) {
   visit("target.random_weights", e.target.random_weights);
 
   visit("sampling.temperature", e.sampling.temperature, Limits{0, 100});
-  visit("sampling.top_p", e.sampling.top_p, Limits{1e-6, 1});
+  visit("sampling.top_k", e.sampling.truncation.top_k, Limits{0, kMaxLength});
+  visit("sampling.top_p", e.sampling.truncation.top_p, Limits{1e-6, 1});
+  visit("sampling.min_p", e.sampling.truncation.min_p, Limits{0, 1});
   visit("sampling.seed", e.sampling.seed, Limits{0, static_cast<double>(std::numeric_limits<uint64_t>::max())});
   visit("sampling.verification", e.sampling.verification);
 

@@ -14,6 +14,7 @@
 #include "commands/results/model_identity.h"
 #include "commands/results/run_files.h"
 #include "commands/sweep/sweep.h"
+#include "runtime/drafter/drafter_spec.h"
 #include "runtime/drafter/local_drafter.h"
 
 namespace dspark {
@@ -60,8 +61,7 @@ class GenerateCommand final : public PreparedRun {
 
   ResultJson run() override {
     if (!complete_) {
-      if (setup_.drafts > 0 && !drafter_) start_drafter();
-      target_.emplace(setup_, job_.world);
+      start_models();
       job_.world.agree([&] { watch_models(watch_, experiment().drafter); });
       const auto passes = [&] {
         complete_prompts(Stage::kWaiting, drafter_.get(), options());
@@ -82,14 +82,13 @@ class GenerateCommand final : public PreparedRun {
   bool leads() const { return job_.world.rank() == 0; }
   const Experiment& experiment() const { return prepared_->experiment; }
   const GenerateOptions& options() const { return experiment().generate; }
-  TargetShardSpec target_spec() const { return {setup_, prepared_->target, {job_.world.rank(), job_.world.size()}}; }
+  TargetSpec target_spec() const { return {setup_, prepared_->target, {job_.world.rank(), job_.world.size()}}; }
 
   ResultJson identity() const {
     // Of a drafter that is remote, or that only says what to capture, no more is known than its taps.
     ResultJson fingerprints{{"target", target_fingerprint(target_spec())}, {"drafter", to_text(setup_.taps.layers)}};
     if (setup_.drafts > 0 && !drafter_) {
-      const DrafterOptions& drafter = experiment().drafter;
-      fingerprints["drafter"] = drafter_fingerprint(drafter, read_drafter_config(drafter.path));
+      fingerprints["drafter"] = drafter_fingerprint(experiment().drafter, *prepared_->drafter_config);
     }
     return {{"command", "generate"}, {"experiment", to_json(experiment())}, {"fingerprints", fingerprints}};
   }
@@ -121,22 +120,23 @@ class GenerateCommand final : public PreparedRun {
     outputs_[place] = request.output;
   }
 
-  /// Its cache leaves room for a target's cache of as many tokens.
-  void start_drafter() {
-    DrafterOptions options = setup_.runtime;
-    job_.world.agree([&] {
-      const TargetShardSpec target = target_spec();
-      options = fit_to_windows(options);
-      options.spared = {target.memory(0).total(), target.cache_bytes_per_token()};
-    });
-    drafter_ = std::make_unique<LocalDrafter>(options, job_.world);
+  void start_models() {
+    OpenedModel<TargetSpec> target(setup_, job_.world);
+    if (setup_.drafts > 0 && !drafter_) {
+      OpenedModel<DrafterSpec> drafter(prepared_->drafter_setup(setup_.runtime), job_.world);
+      place(job_.world, target, drafter);
+      drafter_ = std::make_unique<LocalDrafter>(std::move(drafter));
+    } else {
+      place(job_.world, target);
+    }
+    target_.emplace(std::move(target));
   }
 
   ResultJson facts() const {
-    ResultJson json = to_json(target_->platform());
-    json["cache_tokens"] = target_->cache_tokens();
+    ResultJson json = to_json(target_->engine().rank().platform());
+    json["cache_tokens"] = target_->engine().cache_tokens();
     if (const auto* local = dynamic_cast<LocalDrafter*>(drafter_.get())) json["memory"] = to_json(local->memory());
-    json["target_memory"] = to_json(target_->memory());
+    json["target_memory"] = to_json(target_->engine().memory());
     return json;
   }
 

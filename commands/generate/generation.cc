@@ -1,11 +1,14 @@
 #include "commands/generate/generation.h"
 
 #include <algorithm>
+#include <deque>
+#include <list>
 #include <utility>
 
 #include "base/progress.h"
 #include "commands/experiment/experiment.h"
 #include "commands/generate/speculation.h"
+#include "runtime/drafter/packed_taps.h"
 #include "runtime/engine/errors.h"
 
 namespace dspark {
@@ -15,27 +18,44 @@ namespace {
 struct ActiveRequest {
   const Prompt* prompt = nullptr;
   int request = 0;
-  /// The tokens that the target has processed and kept.
+  /// What of its prompt no pass has been given.
+  std::span<const int32_t> unsent;
+  /// The most new tokens that the queued passes may bring.
+  int promised = 0;
+  /// The tokens that the target has processed and kept, as far as its passes have been read.
   int length = 0;
+  /// What the oldest pass that has not been read verifies, and whether that came from the drafter.
+  Draft draft;
+  bool is_drafted = false;
   bool finished = false;
   Completion result;
+};
 
-  std::span<const int32_t> unread() const {
-    return std::span(prompt->tokens).subspan(std::min<size_t>(length, prompt->tokens.size()));
-  }
+struct QueuedPass {
+  struct Member {
+    ActiveRequest* active = nullptr;
+    int promised = 0;
+    /// Of the pass's time.
+    double share = 0;
+  };
+
+  bool prompts = false;
+  std::vector<Member> members;
 };
 
 class Generation {
  public:
   Generation(Target& target, Drafter* drafter, std::span<const Prompt> prompts, const GenerateOptions& options,
              uint64_t seed)
-      : target_(target), speculation_(drafter), prompts_(prompts), options_(options), seed_(seed) {}
+      : target_(target), speculation_(drafter, target), prompts_(prompts), options_(options), seed_(seed) {}
 
   // Prompts get one pass for each of the others', so a long one delays them by no more than a chunk at a time.
   void run(const std::function<void(Completion)>& on_finish, const std::function<void()>& after_step) {
     for (admit(); !active_.empty(); admit()) {
       prefill();
+      catch_up();
       decode();
+      catch_up();
       retire(on_finish);
       after_step();
     }
@@ -55,99 +75,150 @@ class Generation {
         target_.close(*request);
         return;
       }
-      active_.push_back({.prompt = &prompt, .request = *request, .result = {.index = next_}});
+      active_.push_back({.prompt = &prompt, .request = *request, .unsent = prompt.tokens, .result = {.index = next_}});
     }
   }
 
   void prefill() {
-    std::vector<ActiveRequest*> active_requests;
-    std::vector<Target::SequenceInput> inputs;
+    QueuedPass pass{.prompts = true};
+    std::vector<Target::PromptPiece> pieces;
     int room = target_.spec().prompt_blocks() * kPromptBlockRows;
-    int all_rows = 0;
     for (ActiveRequest& active : active_) {
-      const int rows = std::min(room, static_cast<int>(active.unread().size()));
+      const int rows = std::min(room, static_cast<int>(active.unsent.size()));
       if (rows == 0) continue;
-      active_requests.push_back(&active);
-      inputs.push_back({active.request, active.unread().first(rows)});
-      all_rows += rows;
+      pieces.push_back({active.request, active.unsent.first(rows), rows == std::ssize(active.unsent)});
+      pass.members.push_back({&active, pieces.back().is_last ? 1 : 0, static_cast<double>(rows)});
+      active.unsent = active.unsent.subspan(rows);
       room -= round_up(rows, kPromptBlockRows);
     }
-    if (active_requests.empty()) return;
-
-    const Stopwatch stopwatch;
-    const std::vector<TargetReply> replies = blaming(active_requests, [&] { return target_.prefill(inputs); });
-    const Seconds time = stopwatch.elapsed();
-    for (size_t i = 0; i < active_requests.size(); ++i) {
-      active_requests[i]->result.cost.prefill_s += time.count() * std::ssize(inputs[i].tokens) / all_rows;
-      advance(*active_requests[i], {}, replies[i]);
-    }
+    if (!pieces.empty()) target_.prefill(pieces, queue(std::move(pass)));
   }
 
   void decode() {
-    std::vector<ActiveRequest*> active_requests;
-    std::vector<int> requests;
-    std::vector<int32_t> anchors;
+    QueuedPass pass;
     for (ActiveRequest& active : active_) {
-      if (!active.unread().empty() || active.finished) continue;
-      active_requests.push_back(&active);
-      requests.push_back(active.request);
-      anchors.push_back(active.result.tokens.back());
+      if (active.unsent.empty() && !active.finished) pass.members.push_back({.active = &active, .share = 1});
     }
-    if (active_requests.empty()) return;
-
-    const std::vector<Draft> drafts = blaming(active_requests, [&] { return speculation_.propose(requests, anchors); });
-    const Seconds time = speculation_.take_time();
-    const auto drafted = std::ranges::count_if(drafts, [](const Draft& draft) { return !draft.tokens.empty(); });
-    const std::vector<TargetReply> replies = verify(active_requests, anchors, drafts);
-    for (size_t i = 0; i < active_requests.size(); ++i) {
-      Completion& result = active_requests[i]->result;
-      const int position = active_requests[i]->length;
-      const int accepted = replies[i].kept - 1;
-      const int64_t had = result.cost.new_tokens;
-      advance(*active_requests[i], std::span(drafts[i].tokens).first(accepted), replies[i]);
-      result.cost.draft_s += time.count() / std::ssize(active_requests);
-      if (drafts[i].tokens.empty()) continue;
-      result.rounds.push_back({position, {drafts[i].tokens, drafts[i].confidence}, accepted});
-      result.cost.round_tokens += result.cost.new_tokens - had;
-      result.cost.draft_steps.add(time, static_cast<int>(drafted));
+    if (pass.members.empty()) return;
+    if (speculation_.crosses_host()) draft_on_host(pass);
+    std::vector<Target::Block> blocks;
+    for (QueuedPass::Member& member : pass.members) {
+      blocks.push_back({member.active->request, drafts_to_verify(*member.active)});
+      member.promised = 1 + blocks.back().drafts;
     }
+    target_.verify(blocks, queue(std::move(pass)));
   }
 
-  std::vector<TargetReply> verify(std::span<ActiveRequest* const> active_requests, std::span<const int32_t> anchors,
-                                  std::span<const Draft> drafts) {
-    std::vector<std::vector<int32_t>> blocks(active_requests.size());
-    std::vector<Target::SequenceInput> inputs;
-    for (size_t i = 0; i < active_requests.size(); ++i) {
-      blocks[i] = {anchors[i]};
-      std::copy_n(drafts[i].tokens.begin(), confident_length(drafts[i], options_.confidence_threshold),
-                  std::back_inserter(blocks[i]));
-      inputs.push_back({active_requests[i]->request, blocks[i], drafts[i].probabilities});
+  int drafts_to_verify(const ActiveRequest& active) const {
+    if (!speculation_.drafts_for(active.request)) return 0;
+    // Behind a queued pass, the host has not seen the drafts.
+    return queue_.empty() ? confident_length(active.draft, options_.confidence_threshold) : setup_.drafts;
+  }
+
+  static std::vector<int> requests_of(const QueuedPass& pass) {
+    std::vector<int> requests(pass.members.size());
+    std::ranges::transform(pass.members, requests.begin(), [](const auto& member) { return member.active->request; });
+    return requests;
+  }
+
+  /// Notes a pass that is about to be enqueued, and returns what follows it.
+  Target::Drafting queue(QueuedPass pass) {
+    double total = 0;
+    for (const QueuedPass::Member& member : pass.members) total += member.share;
+    for (QueuedPass::Member& member : pass.members) {
+      member.share /= total;
+      member.active->promised += member.promised;
     }
+    return speculation_.drafting(requests_of(queue_.emplace_back(std::move(pass))));
+  }
+
+  void draft_on_host(const QueuedPass& pass) {
+    std::vector<int32_t> anchors(pass.members.size());
+    std::ranges::transform(pass.members, anchors.begin(),
+                           [](const auto& member) { return member.active->result.tokens.back(); });
     const Stopwatch stopwatch;
-    std::vector<TargetReply> replies = blaming(active_requests, [&] { return target_.verify(inputs); });
+    std::vector<Draft> drafts = blaming(pass, [&] { return speculation_.propose(requests_of(pass), anchors); });
     const Seconds time = stopwatch.elapsed();
-    for (ActiveRequest* active : active_requests) {
-      active->result.cost.verify_s += time.count() / std::ssize(active_requests);
-      active->result.cost.verify_steps.add(time, static_cast<int>(active_requests.size()));
+    for (size_t i = 0; i < drafts.size(); ++i) {
+      ActiveRequest& active = *pass.members[i].active;
+      target_.feed(active.request, anchors[i], drafts[i]);
+      active.is_drafted = !drafts[i].tokens.empty();
+      active.draft = std::move(drafts[i]);
     }
-    return replies;
+    count_draft_step(pass, time);
   }
 
-  void advance(ActiveRequest& active, std::span<const int32_t> accepted, const TargetReply& reply) {
-    active.length += reply.kept;
-    if (options_.captures && target_.spec().shape.shard.rank == 0) {
-      const auto* taps = static_cast<const Bf16*>(reply.taps.data);
-      active.result.taps.insert(active.result.taps.end(), taps, taps + reply.taps.rows * reply.taps.stride());
+  /// Reads all passes, or all but the last if the next can be planned without it. The device then never waits for the
+  /// host. A pass that may end a request is waited for, since another would be wasted on that request.
+  void catch_up() {
+    const bool host_needs_results = speculation_.crosses_host() || options_.confidence_threshold > 0 ||
+                                    options_.captures || setup_.decoding.keeps_logits;
+    const auto may_end = [&](const ActiveRequest& active) {
+      return active.finished || std::ssize(active.result.tokens) + active.promised >= options_.max_new_tokens;
+    };
+    while (std::ssize(queue_) > (host_needs_results || std::ranges::any_of(active_, may_end) ? 0 : 1)) read();
+  }
+
+  void read() {
+    const QueuedPass pass = std::move(queue_.front());
+    queue_.pop_front();
+    PassReport report = blaming(pass, [&] { return target_.read(); });
+    for (size_t i = 0; i < pass.members.size(); ++i) {
+      ActiveRequest& active = *pass.members[i].active;
+      active.promised -= pass.members[i].promised;
+      if (!active.finished) advance(active, report.replies[i], pass.prompts);
     }
-    for (size_t i = 0; i <= accepted.size() && active.unread().empty() && !active.finished; ++i) {
-      emit(active, i < accepted.size() ? accepted[i] : reply.next);
+    if (speculation_.takes_steps()) count_draft_step(pass, report.drafter_time);
+
+    const Seconds all = std::exchange(since_read_, {}).elapsed();
+    const Seconds drafting =
+        std::min(speculation_.take_time() + (speculation_.takes_steps() ? report.drafter_time : Seconds{}), all);
+    for (const QueuedPass::Member& member : pass.members) {
+      RequestCost& cost = member.active->result.cost;
+      cost.draft_s += member.share * drafting.count();
+      (pass.prompts ? cost.prefill_s : cost.verify_s) += member.share * (all - drafting).count();
+      cost.device_s += member.share * (report.target_time + report.drafter_time).count();
+      if (!pass.prompts) cost.verify_steps.add(report.target_time, static_cast<int>(pass.members.size()));
+    }
+  }
+
+  static void count_draft_step(const QueuedPass& pass, Seconds time) {
+    const auto is_drafted = [](const QueuedPass::Member& member) { return member.active->is_drafted; };
+    const auto batch = static_cast<int>(std::ranges::count_if(pass.members, is_drafted));
+    for (const QueuedPass::Member& member : pass.members) {
+      if (is_drafted(member)) member.active->result.cost.draft_steps.add(time, batch);
+    }
+  }
+
+  void advance(ActiveRequest& active, TargetReply& reply, bool prompts) {
+    Completion& result = active.result;
+    const int position = std::exchange(active.length, active.length + reply.kept);
+    const int accepted = prompts ? 0 : reply.kept - 1;
+    const int64_t had = result.cost.new_tokens;
+    for (int i = 0; i <= accepted && active.length >= std::ssize(active.prompt->tokens) && !active.finished; ++i) {
+      emit(active, i < accepted ? active.draft.tokens[i] : reply.next);
       if (options_.top_logits == 0) continue;
       const size_t vocabulary = target_.spec().config.vocabulary;
-      active.result.top_logits.emplace_back(std::span(reply.logits).subspan(i * vocabulary, vocabulary),
-                                            options_.top_logits);
+      result.top_logits.emplace_back(std::span(reply.logits).subspan(i * vocabulary, vocabulary), options_.top_logits);
     }
-    if (!active.finished) speculation_.extend(active.request, reply.taps, active.length);
-    active.result.cost.draft_s += speculation_.take_time().count();
+    if (std::exchange(active.is_drafted, false)) {
+      result.rounds.push_back({position, {active.draft.tokens, active.draft.confidence}, accepted});
+      result.cost.round_tokens += result.cost.new_tokens - had;
+    }
+    if (options_.captures && target_.spec().shape.shard.rank == 0) {
+      const size_t held = result.taps.size();
+      result.taps.resize(held + reply.taps.rows * reply.taps.stride());
+      pack(reply.taps, reinterpret_cast<std::byte*>(result.taps.data() + held));
+    }
+    if (active.finished) return;
+    if (!speculation_.takes_steps()) {
+      speculation_.extend(active.request, reply.taps, active.length);
+      return;
+    }
+    if (reply.status == StepStatus::kNotFinite) refuse_as_not_finite(active);
+    speculation_.settle(active.request, reply);
+    active.draft = std::move(reply.draft);
+    active.is_drafted = reply.status == StepStatus::kDrafted;
   }
 
   void emit(ActiveRequest& active, int32_t token) {
@@ -166,17 +237,20 @@ class Generation {
       active.result.drafter_failure = speculation_.failure();
       on_finish(std::move(active.result));
     }
-    std::erase_if(active_, [](const ActiveRequest& active) { return active.finished; });
+    active_.remove_if([](const ActiveRequest& active) { return active.finished; });
+  }
+
+  [[noreturn]] static void refuse_as_not_finite(const ActiveRequest& active) {
+    refuse("prompt {}: at position {}, {}", active.prompt->id, active.length, NonFiniteLogits::kCause);
   }
 
   /// Names the prompt whose logits a model finds not finite.
   template <class Call>
-  static std::invoke_result_t<Call> blaming(std::span<ActiveRequest* const> active_requests, const Call& call) {
+  static std::invoke_result_t<Call> blaming(const QueuedPass& pass, const Call& call) {
     try {
       return call();
     } catch (const NonFiniteLogits& error) {
-      const ActiveRequest& active = *active_requests[error.request()];
-      refuse("prompt {}: at position {}, {}", active.prompt->id, active.length, NonFiniteLogits::kCause);
+      refuse_as_not_finite(*pass.members[error.request()].active);
     }
   }
 
@@ -189,7 +263,9 @@ class Generation {
   Progress progress_{"generating", std::ssize(prompts_) * options_.max_new_tokens};
 
   size_t next_ = 0;
-  std::vector<ActiveRequest> active_;
+  std::list<ActiveRequest> active_;
+  std::deque<QueuedPass> queue_;
+  Stopwatch since_read_;
 };
 
 }  // namespace

@@ -31,7 +31,7 @@ struct Completion {
   std::vector<TopLogits> top_logits;
   /// With `generate.captures`, on rank 0: those of each token that the target has processed, the prompt's included.
   std::vector<Bf16> taps;
-  /// Between them, the requests' costs hold all the time that the models took.
+  /// Between them, the requests' costs hold all the time that generating took.
   RequestCost cost;
   /// Why drafting had ended by then, if it had.
   std::string drafter_failure;

@@ -6,8 +6,7 @@
 
 #include "base/error.h"
 #include "commands/generate/generation.h"
-#include "runtime/drafter/request_checks.h"
-#include "runtime/drafter/shard_spec.h"
+#include "runtime/drafter/drafter_spec.h"
 
 namespace dspark {
 namespace {
@@ -29,20 +28,20 @@ void check_fit(const DrafterInfo& drafter, const TargetConfig& target) {
   }
 }
 
-DrafterInfo read_local_drafter(const Experiment& experiment, const TargetConfig& target) {
+DrafterConfig read_local_drafter(const Experiment& experiment, const TargetConfig& target) {
   if (experiment.drafter.path.empty()) {
     refuse("generate needs drafter.path, {}",
            experiment.generate.captures ? "whose config.json says which layers to capture"
                                         : "the drafter's folder; or set drafter.tokens to 0 to decode plainly");
   }
-  const DrafterConfig config = read_drafter_config(experiment.drafter.path);
+  DrafterConfig config = read_drafter_config(experiment.drafter.path);
   if (config.target_depth.value_or(target.depth()) != target.depth()) {
     refuse("{}: it was trained for {} layers, but the target has {}", kMisfit, *config.target_depth, target.depth());
   }
   if (experiment.generate.confidence_threshold > 0 && !config.confidence_head) {
     refuse("generate.confidence_threshold is set, but {} has no confidence head", experiment.drafter.path.string());
   }
-  return ShardSpec(experiment.drafter, config, {}).info();
+  return config;
 }
 
 void check_tokens(const GenerateOptions& options, int vocabulary) {
@@ -60,8 +59,10 @@ void check_tokens(const GenerateOptions& options, int vocabulary) {
 Preparation::Preparation(Experiment given, const std::optional<DrafterInfo>& remote)
     : experiment(std::move(given)), target(read_target_config(experiment.drafter.target)), drafter(remote) {
   DrafterOptions& options = experiment.drafter;
-  if (!drafter && (options.tokens != 0 || experiment.generate.captures))
-    drafter = read_local_drafter(experiment, target);
+  if (!drafter && (options.tokens != 0 || experiment.generate.captures)) {
+    drafter_config = read_local_drafter(experiment, target);
+    drafter = DrafterSpec(experiment.drafter_setup(), *drafter_config, {}).info();
+  }
   if (drafter) {
     check_fit(*drafter, target);
     options.tokens = drafter->tokens;
@@ -70,14 +71,13 @@ Preparation::Preparation(Experiment given, const std::optional<DrafterInfo>& rem
   if (experiment.generate.compare_plain && drafts() == 0) {
     refuse("generate.compare_plain is set, but with drafter.tokens 0 there is nothing to compare");
   }
-  if (!is_sampled({.temperature = experiment.sampling.temperature})) experiment.sampling.temperature = 0;
+  if (!experiment.sampling.samples()) experiment.sampling.temperature = 0;
   if (!experiment.generate.stop_tokens) experiment.generate.stop_tokens = target.end_tokens;
   check_tokens(experiment.generate, target.vocabulary);
 }
 
-DrafterOptions Preparation::drafter_options(std::span<const Prompt> prompts) const {
-  DrafterOptions options = experiment.drafter;
-  options.probabilities = experiment.sampling.temperature > 0;
+RuntimeOptions Preparation::runtime_options(std::span<const Prompt> prompts) const {
+  RuntimeOptions options = experiment.runtime;
   if (drafter) options.max_batch = std::min(options.max_batch, drafter->max_batch);
   if (prompts.empty()) return options;
 
@@ -104,20 +104,22 @@ DrafterOptions Preparation::drafter_options(std::span<const Prompt> prompts) con
   return options;
 }
 
-DrafterOptions fit_to_windows(DrafterOptions options) {
-  const int64_t ring = cache_footprint(kNoWindow, options, read_drafter_config(options.path));
-  options.least_cache_tokens = std::min(options.least_cache_tokens, ring);
-  options.wanted_cache_tokens = std::min(options.wanted_cache_tokens, options.max_batch * ring);
-  return options;
+DrafterSetup Preparation::drafter_setup(const RuntimeOptions& runtime) const {
+  DrafterSetup setup{experiment.drafter_setup().drafter, runtime};
+  const int64_t ring = cache_footprint(kNoWindow, setup.drafter, drafter_config.value());
+  setup.runtime.least_cache_tokens = std::min(runtime.least_cache_tokens, ring);
+  setup.runtime.wanted_cache_tokens = std::min(runtime.wanted_cache_tokens, runtime.max_batch * ring);
+  return setup;
 }
 
 TargetSetup Preparation::target_setup(std::span<const Prompt> prompts) const {
   const SamplingOptions& sampling = experiment.sampling;
-  TargetSetup setup{
-      .runtime = drafter_options(prompts),
-      .options = experiment.target,
-      .decoding = {sampling.temperature, sampling.top_p, sampling.verification, experiment.generate.top_logits > 0},
-      .drafts = drafts()};
+  TargetSetup setup{.path = experiment.drafter.target,
+                    .runtime = runtime_options(prompts),
+                    .options = experiment.target,
+                    .decoding = {sampling.temperature, sampling.truncation, sampling.verification,
+                                 experiment.generate.top_logits > 0},
+                    .drafts = drafts()};
   if (drafter) setup.taps = {drafter->tap_layers, drafter->tap_kind};
   return setup;
 }

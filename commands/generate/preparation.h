@@ -5,7 +5,7 @@
 
 #include "commands/generate/prompts.h"
 #include "dspark/drafter.h"
-#include "runtime/target/target_shard_spec.h"
+#include "runtime/target/target_spec.h"
 
 namespace dspark {
 
@@ -21,16 +21,19 @@ struct Preparation {
 
   /// With the batch, the chunks and the cache no larger than these prompts need. Refuses one that a cache of the given
   /// size cannot hold. With no prompts, the sizes are the experiment's.
-  DrafterOptions drafter_options(std::span<const Prompt> prompts) const;
   TargetSetup target_setup(std::span<const Prompt> prompts) const;
+  /// For a local drafter, from the target's options: under a window, it needs less cache.
+  DrafterSetup drafter_setup(const RuntimeOptions& runtime) const;
 
   Experiment experiment;
   TargetConfig target;
   /// Also without drafts, if captures need its taps.
   std::optional<DrafterInfo> drafter;
-};
+  /// Unless it is remote.
+  std::optional<DrafterConfig> drafter_config;
 
-/// The local drafter's options, from the target's: under a window, it needs less cache.
-DrafterOptions fit_to_windows(DrafterOptions options);
+ private:
+  RuntimeOptions runtime_options(std::span<const Prompt> prompts) const;
+};
 
 }  // namespace dspark

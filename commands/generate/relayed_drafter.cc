@@ -1,12 +1,13 @@
 #include "commands/generate/relayed_drafter.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
 #include "collectives/sharing.h"
 #include "commands/generate/speculation.h"
+#include "runtime/drafter/call.h"
 #include "runtime/engine/errors.h"
-#include "runtime/service/refusals.h"
 
 namespace dspark {
 
@@ -14,7 +15,7 @@ RelayedDrafter::RelayedDrafter(const Experiment& experiment, Communicator& world
     : world_(world),
       address_(experiment.generate.remote_drafter),
       options_{.secret_file = experiment.serve.secret_file,
-               .timeout_s = experiment.drafter.timeout.count(),
+               .timeout_s = experiment.runtime.timeout.count(),
                .tap_kind = experiment.drafter.taps},
       needs_confidence_(experiment.generate.confidence_threshold > 0) {
   std::vector<std::byte> welcome;
@@ -65,20 +66,17 @@ void RelayedDrafter::close_request(RequestId request) noexcept {
 
 std::vector<Draft> RelayedDrafter::run_round(std::span<const RequestId> requests, std::span<const int32_t> anchors,
                                              std::span<const Embeddings> embeddings) {
-  std::vector<Draft> own;
   std::vector<Result> shared = relay([&](Drafter& server) {
-    own = server.propose_for(requests, anchors, embeddings);
     std::vector<Result> results;
-    for (const Draft& draft : own) {
+    for (Draft& draft : server.propose_for(requests, anchors, embeddings, Probabilities::kSparse)) {
       if (needs_confidence_ && draft.confidence.empty()) refuse("it has no confidence head for a threshold");
-      results.push_back({.draft = {draft.tokens, draft.confidence}});
+      results.push_back({.draft = std::move(draft)});
     }
     return results;
   });
-  if (world_.rank() != 0) {
-    for (Result& result : shared) own.push_back(std::move(result.draft));
-  }
-  return own;
+  std::vector<Draft> drafts(shared.size());
+  std::ranges::transform(shared, drafts.begin(), [](Result& result) { return std::move(result.draft); });
+  return drafts;
 }
 
 std::vector<Result> RelayedDrafter::relay(const Call& call) const {
@@ -94,7 +92,7 @@ std::vector<Result> RelayedDrafter::relay(const Call& call) const {
   share(failure, world_, Patience::kWhileAlive);
   if (!failure.empty()) throw DrafterLost(failure);
   share(answer, world_);
-  std::vector<Result> results = parse_results(answer);
+  std::vector<Result> results = parse_results(answer, kMaxOperations);
   throw_first_refusal(results);
   return results;
 }

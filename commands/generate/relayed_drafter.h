@@ -14,7 +14,6 @@ namespace dspark {
 
 /// The drafter at `generate.remote_drafter`. Every rank makes the same calls, the constructor included. Rank 0 alone
 /// talks to the server and tells the others what came of it, so all throw a DrafterLost from the same call.
-/// Only rank 0 gets a draft's probabilities.
 class RelayedDrafter final : public Drafter {
  public:
   /// Asks the server what it has, and hangs up until the first call: a target may load for longer than a client may

@@ -38,7 +38,7 @@ FinishedRequest journal_entry(const Prompt& prompt, const Completion& completion
 }
 
 RequestFiles files_of(const Prompt& prompt, const Completion& completion, const GenerateOptions& options,
-                      const TargetShardSpec& target) {
+                      const TargetSpec& target) {
   RequestFiles files;
   std::string rounds;
   for (const auto& [position, draft, accepted] : completion.rounds)

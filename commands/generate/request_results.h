@@ -12,6 +12,6 @@ uint64_t fingerprint(const Prompt& prompt);
 
 FinishedRequest journal_entry(const Prompt& prompt, const Completion& completion, const GenerateOptions& options);
 RequestFiles files_of(const Prompt& prompt, const Completion& completion, const GenerateOptions& options,
-                      const TargetShardSpec& target);
+                      const TargetSpec& target);
 
 }  // namespace dspark

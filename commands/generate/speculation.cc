@@ -4,9 +4,15 @@
 
 #include <algorithm>
 
+#include "runtime/drafter/request_table.h"
 #include "runtime/engine/errors.h"
 
 namespace dspark {
+
+Speculation::Speculation(Drafter* drafter, const Target& target)
+    : drafter_(drafter), local_(dynamic_cast<LocalDrafter*>(drafter)) {
+  if (local_ != nullptr && &local_->engine().rank() != &target.engine().rank()) local_ = nullptr;
+}
 
 template <class Call>
 void Speculation::attempt(const Call& call) {
@@ -37,12 +43,32 @@ bool Speculation::open(int request, RequestOptions options) {
   return !waits;
 }
 
+Target::Drafting Speculation::drafting(std::span<const int> requests) const {
+  if (!takes_steps()) return {};
+  std::vector<RequestId> ids(requests.size());
+  std::ranges::transform(requests, ids.begin(),
+                         [&](int request) { return drafts_for(request) ? requests_.at(request).id() : kNoRequest; });
+  return [local = local_, ids = std::move(ids)](DeviceStep step) {
+    local->complete(step, ids);
+    local->engine().run(step);
+  };
+}
+
+void Speculation::settle(int request, TargetReply& reply) {
+  if (!local_->config().confidence_head) reply.draft.confidence.clear();
+  if (reply.status == StepStatus::kNoRoom && drafts_for(request)) outgrow(request);
+}
+
+void Speculation::outgrow(int request) {
+  spdlog::warn("a request has outgrown the drafter's max_position_embeddings of {}, and goes on without drafts",
+               drafter_->info().max_positions);
+  close(request);
+}
+
 void Speculation::extend(int request, const Taps& taps, int length) {
-  if (!requests_.contains(request)) return;
-  if (const int limit = drafter_->info().max_positions; length >= limit) {
-    spdlog::warn("a request has outgrown the drafter's max_position_embeddings of {}, and goes on without drafts",
-                 limit);
-    close(request);
+  if (!drafts_for(request)) return;
+  if (length >= drafter_->info().max_positions) {
+    outgrow(request);
     return;
   }
   attempt([&] { requests_.at(request).extend(taps); });
@@ -61,7 +87,7 @@ std::vector<Draft> Speculation::propose(std::span<const int> requests, std::span
   std::vector<Draft> drafts(requests.size());
   if (places.empty()) return drafts;
   attempt([&] {
-    std::vector<Draft> proposed = drafter_->propose(drafted, drafted_anchors);
+    std::vector<Draft> proposed = drafter_->propose(drafted, drafted_anchors, {}, Probabilities::kSparse);
     for (size_t i = 0; i < places.size(); ++i) drafts[places[i]] = std::move(proposed[i]);
   });
   return drafts;

@@ -8,6 +8,8 @@
 
 #include "base/clock.h"
 #include "dspark/drafter.h"
+#include "runtime/drafter/local_drafter.h"
+#include "runtime/target/target.h"
 
 namespace dspark {
 
@@ -22,10 +24,20 @@ class DrafterLost : public RunError {
 /// drafter, or no longer one. A request that outgrows the drafter's positions goes on without drafts.
 class Speculation {
  public:
-  explicit Speculation(Drafter* drafter) : drafter_(drafter) {}
+  Speculation(Drafter* drafter, const Target& target);
+
+  /// Whether the drafter shares the target's stream, and so takes its passes as steps. If not, they cross the host.
+  bool takes_steps() const { return local_ != nullptr; }
+  bool crosses_host() const { return drafter_ != nullptr && !takes_steps(); }
+  bool drafts_for(int request) const { return requests_.contains(request); }
 
   /// Returns false if the request should wait for the others to make room. With no others, it goes without drafts.
   [[nodiscard]] bool open(int request, RequestOptions options);
+  /// What follows a pass of these requests on the device, if anything does.
+  Target::Drafting drafting(std::span<const int> requests) const;
+  /// Leaves the reply's draft as the drafter would have proposed it.
+  void settle(int request, TargetReply& reply);
+
   /// `length` is that of the context with these taps.
   void extend(int request, const Taps& taps, int length);
   /// A draft for each request, which is empty if there is none to be had.
@@ -40,8 +52,10 @@ class Speculation {
  private:
   template <class Call>
   void attempt(const Call& call);
+  void outgrow(int request);
 
   Drafter* drafter_;
+  LocalDrafter* local_;
   std::map<int, Request> requests_;
   Seconds time_{};
   std::string failure_;

@@ -8,7 +8,7 @@
 #include "commands/replay/workload.h"
 #include "commands/reports/text_table.h"
 #include "commands/results/output_folder.h"
-#include "runtime/drafter/shard_spec.h"
+#include "runtime/drafter/drafter_spec.h"
 
 namespace dspark {
 namespace {
@@ -27,36 +27,31 @@ struct RankPlan {
 
 /// The weights that a round reads. The Markov projection counts once per draft, and the key and value projections
 /// twice: for the context and for the block. The few rows that the certified argmax scores again are left out.
-int64_t round_bytes(const ShardSpec& spec) {
+int64_t round_bytes(const DrafterSpec& spec) {
   const ShardShape& shape = spec.shape;
   int64_t bytes = Weight{nullptr, shape.attention.kv_width(), shape.hidden, spec.config.layers, shape.format}.bytes();
   for (const WeightSpec& entry : spec.weights) {
     const std::string_view name = entry.name;
-    const bool stood_in_for = spec.options.certified_argmax && (name == "lm_head" || name == "markov_w2");
+    const bool stood_in_for = spec.options().certified_argmax && (name == "lm_head" || name == "markov_w2");
     if (entry.lookup || stood_in_for) continue;
     bytes += entry.bytes() * (name.ends_with("markov_w2") ? spec.draft_tokens() : 1);
   }
   return bytes;
 }
 
-DrafterOptions replay_options(const Experiment& experiment, const DrafterConfig& config) {
+DrafterSetup replay_setup(const Experiment& experiment, const DrafterConfig& config) {
   CaptureSet captures(experiment.replay, config);
-  DrafterOptions options = experiment.drafter;
-  options.wanted_cache_tokens = survey(captures, std::vector<bool>(captures.size()), experiment, config).cache_tokens;
-  options.inspect = experiment.replay.inspects();
-  return options;
+  DrafterSetup setup = experiment.drafter_setup();
+  setup.runtime.wanted_cache_tokens =
+      survey(captures, std::vector<bool>(captures.size()), experiment, config).cache_tokens;
+  setup.drafter.inspect = experiment.replay.inspects();
+  return setup;
 }
 
-DrafterOptions serve_options(const Experiment& experiment) {
-  DrafterOptions options = experiment.drafter;
-  options.expect_any_verifier();
-  return options;
-}
-
-RankPlan plan_rank(const ShardSpec& spec, int ranks, int64_t cache_tokens) {
+RankPlan plan_rank(const DrafterSpec& spec, int ranks, int64_t cache_tokens) {
   return {.shape = spec.shape,
           .memory = spec.memory(cache_tokens),
-          .overhead = gpu_overhead(spec.options, std::array{spec.reduction_limits()}, ranks),
+          .overhead = gpu_overhead(spec.setup.runtime, spec.reduction_limits(), ranks),
           .round_bytes = round_bytes(spec)};
 }
 
@@ -85,9 +80,10 @@ ResultJson to_json(const RankPlan& plan) {
 
 void plan_drafter(const Experiment& experiment, std::string_view command, int ranks, ResultJson& json) {
   const DrafterConfig config = read_drafter_config(experiment.drafter.path);
-  const DrafterOptions options = command == "replay"  ? replay_options(experiment, config)
-                                 : command == "serve" ? serve_options(experiment)
-                                                      : bench_options(experiment, config);
+  const DrafterSetup setup = command == "replay"  ? replay_setup(experiment, config)
+                             : command == "serve" ? DrafterSetup{experiment.drafter, experiment.runtime}
+                                                  : bench_setup(experiment, config);
+  const RuntimeOptions& options = setup.runtime;
   const int64_t cache_tokens = options.tokens_in_cache_pages();
 
   std::vector<RankPlan> plans;
@@ -95,7 +91,7 @@ void plan_drafter(const Experiment& experiment, std::string_view command, int ra
   json["max_batch"] = options.max_batch;
   json["cache_tokens"] = cache_tokens;
   for (int rank = 0; rank < ranks; ++rank) {
-    const ShardSpec spec(options, config, {rank, ranks});
+    const DrafterSpec spec(setup, config, {rank, ranks});
     if (options.device == DeviceKind::kCuda) spec.check_gpu_limits();
     plans.push_back(plan_rank(spec, ranks, cache_tokens));
     json["cache_bytes_per_token"] =

@@ -5,7 +5,8 @@
 #include "commands/plan/command.h"
 #include "commands/plan/gpu_overhead.h"
 #include "commands/reports/text_table.h"
-#include "runtime/drafter/shard_spec.h"
+#include "runtime/drafter/drafter_spec.h"
+#include "runtime/engine/startup.h"
 
 namespace dspark {
 namespace {
@@ -26,7 +27,7 @@ void plan_generation(const Experiment& experiment, int ranks, ResultJson& json) 
   const Preparation prepared(experiment);
   const TargetSetup setup =
       prepared.target_setup(read_prompts(experiment.generate, prepared.target, prepared.max_positions()));
-  const DrafterOptions& options = setup.runtime;
+  const RuntimeOptions& options = setup.runtime;
   const int64_t cache_tokens = options.tokens_in_cache_pages();
   json["max_batch"] = options.max_batch;
   json["cache_tokens"] = cache_tokens;
@@ -34,17 +35,17 @@ void plan_generation(const Experiment& experiment, int ranks, ResultJson& json) 
   TextTable table({"rank", "heads", "KDA heads", "experts", "weights", "cache and states", "workspace", "drafter",
                    "CUDA", "total"});
   for (int rank = 0; rank < ranks; ++rank) {
-    const TargetShardSpec target(setup, prepared.target, {rank, ranks});
+    const TargetSpec target(setup, prepared.target, {rank, ranks});
     if (options.device == DeviceKind::kCuda) target.check_gpu_limits();
     const MemoryUse use = target.memory(cache_tokens);
     std::vector<ReductionLimits> groups{target.reduction_limits()};
     MemoryUse drafter_use;
     if (setup.drafts > 0 && !experiment.drafts_remotely()) {
-      const ShardSpec drafter(options, read_drafter_config(options.path), {rank, ranks});
-      drafter_use = drafter.memory(fit_to_windows(options).tokens_in_cache_pages());
+      const DrafterSpec drafter(prepared.drafter_setup(options), *prepared.drafter_config, {rank, ranks});
+      drafter_use = drafter.memory(drafter.setup.runtime.tokens_in_cache_pages());
       groups.push_back(drafter.reduction_limits());
     }
-    const int64_t overhead = gpu_overhead(options, groups, ranks);
+    const int64_t overhead = gpu_overhead(options, joint_limits(groups), ranks);
     const int64_t total = use.total() + drafter_use.total() + overhead;
 
     table.add({std::to_string(rank), to_text(target.shape.attention.heads()), to_text(target.shape.kda.heads),

@@ -1,25 +1,22 @@
 #pragma once
 
 #include <algorithm>
-#include <span>
 
 #include "collectives/gpu_groups.h"
 #include "kernels/devices.h"
-#include "runtime/engine/drafter_options.h"
+#include "runtime/engine/runtime_options.h"
 
 namespace dspark {
 
-/// What a GPU holds besides the models: CUDA itself, and a group for each model's reductions. Unless told otherwise, it
-/// takes the hosts to be as full as peer memory allows.
-inline int64_t gpu_overhead(const DrafterOptions& options, std::span<const ReductionLimits> groups, int ranks) {
+/// What a GPU holds besides the models: CUDA itself, and what the reductions take. Unless told otherwise, it takes the
+/// hosts to be as full as peer memory allows.
+inline int64_t gpu_overhead(const RuntimeOptions& options, ReductionLimits limits, int ranks) {
   if (options.device == DeviceKind::kCpu) return 0;
   if (ranks == 1) return kCudaOverheadBytes;
   const int hosts = std::max(ceil_div(ranks, kMaxPeers), options.collectives == Transport::kTwoLevel ? 2 : 1);
   int64_t bytes = kCudaOverheadBytes;
-  for (const ReductionLimits& limits : groups) {
-    if (options.collectives != Transport::kNccl) bytes += mailbox_bytes(limits, ceil_div(ranks, hosts));
-    if (options.collectives == Transport::kNccl || hosts > 1) bytes += kNcclOverheadBytes;
-  }
+  if (options.collectives != Transport::kNccl) bytes += mailbox_bytes(limits, ceil_div(ranks, hosts));
+  if (options.collectives == Transport::kNccl || hosts > 1) bytes += kNcclOverheadBytes;
   return bytes;
 }
 

@@ -9,9 +9,10 @@
 #include "commands/replay/summary_text.h"
 #include "commands/results/model_identity.h"
 #include "commands/sweep/sweep.h"
+#include "runtime/drafter/drafter_spec.h"
 #include "runtime/drafter/driver_rank.h"
 #include "runtime/drafter/local_drafter.h"
-#include "runtime/drafter/started_rank.h"
+#include "runtime/engine/startup.h"
 
 namespace dspark {
 namespace {
@@ -32,31 +33,31 @@ struct Orders {
 class ReplayCommand final : public PreparedRun {
  public:
   ReplayCommand(const Experiment& experiment, Job& job, const std::shared_ptr<InputWatch>& watch)
-      : job_(job), watch_(*watch), options_(experiment.drafter) {
+      : job_(job), watch_(*watch), setup_(experiment.drafter_setup()) {
     Orders orders;
     job.world.agree([&] {
       if (job.world.rank() != 0) return;
-      watch_models(watch_, options_);
-      const DrafterConfig config = read_drafter_config(options_.path);
-      replay_.emplace(experiment, config, drafter_fingerprint(options_, config), job.output, watch);
+      watch_models(watch_, setup_.drafter);
+      const DrafterConfig config = read_drafter_config(setup_.drafter.path);
+      replay_.emplace(experiment, config, drafter_fingerprint(setup_.drafter, config), job.output, watch);
       orders = {.draft = replay_->needs_drafter(), .wanted_cache_tokens = replay_->wanted_cache_tokens()};
     });
     orders = job.world.gather_value(orders).front();
     drafts_ = orders.draft;
-    options_.wanted_cache_tokens = orders.wanted_cache_tokens;
-    options_.inspect = experiment.replay.inspects();
+    setup_.runtime.wanted_cache_tokens = orders.wanted_cache_tokens;
+    setup_.drafter.inspect = experiment.replay.inspects();
   }
 
   ResultJson check() override {
-    if (drafts_) check_start(options_, job_.world);
+    if (drafts_) place_alone<DrafterSpec>(setup_, job_.world);
     return replay_ && !drafts_ ? replay_->summary() : ResultJson();
   }
 
   ResultJson run() override {
     if (drafts_) {
-      LocalDrafter shard(options_, job_.world);
+      LocalDrafter shard(setup_, job_.world);
       run_on_driver_rank(shard, job_.world, [&](Drafter& drafter) {
-        watch_models(watch_, options_);
+        watch_models(watch_, setup_.drafter);
         replay_->run(drafter, job_.shutdown_hook, [&] { return describe(shard); });
       });
     }
@@ -70,7 +71,7 @@ class ReplayCommand final : public PreparedRun {
  private:
   Job& job_;
   InputWatch& watch_;
-  DrafterOptions options_;
+  DrafterSetup setup_;
   bool drafts_ = false;
   /// Only on rank 0.
   std::optional<Replay> replay_;

@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "commands/replay/replay_loop.h"
 #include "commands/replay/resume.h"
-#include "runtime/drafter/request_checks.h"
 
 namespace dspark {
 namespace {
@@ -27,7 +26,7 @@ Experiment resolve(Experiment experiment, const DrafterConfig& config) {
 /// No capture records how its text came about.
 const char* meaning_of_acceptance(const Experiment& experiment) {
   if (experiment.drafter.random_weights) return "The weights are random, so the acceptance means nothing.";
-  if (is_sampled({.temperature = experiment.sampling.temperature})) {
+  if (experiment.sampling.samples() && experiment.drafter.samples()) {
     return "Drafts were sampled, so this is not live acceptance, nor an estimate of it: they agree with a fixed text "
            "by chance, and more often under the seed that sampled it. For an estimate, set sampling.temperature to 0.";
   }

@@ -54,7 +54,7 @@ class ReplayLoop {
  private:
   /// In order, so that short requests cannot starve a long one. Each reserves its whole length, so none waits later.
   void admit() {
-    while (std::ssize(active_) < experiment_.drafter.max_batch && open_next()) {
+    while (std::ssize(active_) < experiment_.runtime.max_batch && open_next()) {
       ActiveRequest& active = waiting_.front();
       if (!drafter_.can_reserve(active.reserved)) return;
       active.request = drafter_.open({.temperature = experiment_.sampling.temperature,
@@ -80,7 +80,7 @@ class ReplayLoop {
   /// one chunk, oldest first, so that they delay the others by no more than it.
   std::vector<std::pair<Request*, TapRows>> read_rows() {
     const auto is_decoding = [&](const ActiveRequest& active) { return active.missing_rows() <= draft_tokens_ + 1; };
-    int prompt_rows = experiment_.drafter.prefill_rows;
+    int prompt_rows = experiment_.runtime.prefill_rows;
     for (const ActiveRequest& active : active_) prompt_rows -= is_decoding(active) ? active.missing_rows() : 0;
     prompt_rows = std::max(prompt_rows, 1);
 
@@ -120,7 +120,7 @@ class ReplayLoop {
     if (ready.empty()) return;
     std::vector<Draft> drafts;
     try {
-      drafts = drafter_.propose(requests, anchors);
+      drafts = drafter_.propose(requests, anchors, {}, Probabilities::kSparse);
     } catch (const NonFiniteLogits& error) {
       // The others draft this round again in the next step.
       ActiveRequest& active = *ready[error.request()];

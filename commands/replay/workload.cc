@@ -52,14 +52,15 @@ Workload survey(CaptureSet& captures, const std::vector<bool>& finished, const E
       work.longest_source = capture.source;
     }
     longest_contexts.insert(context);
-    if (std::ssize(longest_contexts) > options.max_batch) longest_contexts.erase(longest_contexts.begin());
+    if (std::ssize(longest_contexts) > experiment.runtime.max_batch) longest_contexts.erase(longest_contexts.begin());
   }
   work.bad.check_some_remain(captures.size());
 
   const int64_t least = cache_footprint(work.longest_context, options, config);
-  if (options.cache_tokens && !longest_contexts.empty() && least > options.tokens_in_cache_pages()) {
+  if (experiment.runtime.cache_tokens && !longest_contexts.empty() &&
+      least > experiment.runtime.tokens_in_cache_pages()) {
     refuse("{}: a context of {} tokens and its block need {} cache tokens, but runtime.cache_tokens is {}; raise it",
-           work.longest_source, work.longest_context, least, *options.cache_tokens);
+           work.longest_source, work.longest_context, least, *experiment.runtime.cache_tokens);
   }
 
   // A drafter needs a cache even if there is nothing to draft.

@@ -16,6 +16,8 @@ struct RequestCost {
   double prefill_s = 0;
   double draft_s = 0;
   double verify_s = 0;
+  /// The part of those three in which the device had work.
+  double device_s = 0;
   LatencyHistogram draft_steps;
   LatencyHistogram verify_steps;
 

@@ -2,9 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "model/drafter/drafter_weights.h"
-#include "model/target/target_weights.h"
-#include "runtime/drafter/shard_spec.h"
+#include "runtime/drafter/drafter_spec.h"
 #include "runtime/engine/startup.h"
 
 namespace dspark {
@@ -18,15 +16,12 @@ std::string fingerprint(const std::filesystem::path& folder, const WeightFiles* 
 
 std::string drafter_fingerprint(const DrafterOptions& options, const DrafterConfig& config) {
   if (options.random_weights) return fingerprint(options.path, nullptr);
-  const DrafterFiles files(ShardSpec(options, config, {}).weights, config, options.path, options.target);
-  return fingerprint(options.path, &files.weights);
+  return fingerprint(options.path, DrafterSpec({options}, config, {}).open_files(options.path).get());
 }
 
-std::string target_fingerprint(const TargetShardSpec& spec) {
-  const std::filesystem::path& folder = spec.setup.runtime.target;
-  if (spec.setup.options.random_weights) return fingerprint(folder, nullptr);
-  const WeightFiles files = open_target_files(spec.weights, spec.config, spec.shape, folder);
-  return fingerprint(folder, &files);
+std::string target_fingerprint(const TargetSpec& spec) {
+  const TargetSetup& setup = spec.setup;
+  return fingerprint(setup.path, setup.has_random_weights() ? nullptr : spec.open_files(setup.path).get());
 }
 
 void watch_models(InputWatch& watch, const DrafterOptions& options) {

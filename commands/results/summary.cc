@@ -22,6 +22,7 @@ ResultJson speed_of(const RequestCost& cost) {
   return {{"new_tokens", cost.new_tokens},
           {"tokens_per_second", ratio(cost.new_tokens, seconds_of(cost))},
           {"seconds", {{"prefill", cost.prefill_s}, {"draft", cost.draft_s}, {"verify", cost.verify_s}}},
+          {"device_busy", ratio(cost.device_s, seconds_of(cost))},
           {"latency_ms", to_json(cost.draft_steps)},
           {"verify_ms", to_json(cost.verify_steps)}};
 }
@@ -49,6 +50,7 @@ void RequestCost::add(const RequestCost& other) {
   prefill_s += other.prefill_s;
   draft_s += other.draft_s;
   verify_s += other.verify_s;
+  device_s += other.device_s;
   draft_steps.add(other.draft_steps);
   verify_steps.add(other.verify_steps);
 }

@@ -32,11 +32,9 @@ void run_serve(const Experiment& experiment, Job& job) {
   mallopt(M_ARENA_MAX, 1);
   std::optional<Server> server;
   job.world.agree([&] {
-    if (job.world.rank() == 0) server.emplace(experiment.serve, experiment.drafter.timeout);
+    if (job.world.rank() == 0) server.emplace(experiment.serve, experiment.runtime.timeout);
   });
-  DrafterOptions options = experiment.drafter;
-  options.expect_any_verifier();
-  LocalDrafter shard(options, job.world);
+  LocalDrafter shard({experiment.drafter, experiment.runtime}, job.world);
   run_on_driver_rank(shard, job.world, [&](Drafter& drafter) {
     const Farewell farewell(job.shutdown_hook, *server);
     server->run(drafter, job.stop);

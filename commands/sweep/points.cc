@@ -20,9 +20,9 @@ std::string text_of(Value value) {
 }
 
 /// Replaces each point with one for each of the values.
-template <class Value, class Field>
+template <class Value, class Options, class Field>
 void multiply(std::vector<SweepPoint>& points, std::string_view key, const std::vector<Value>& values,
-              Field DrafterOptions::* field) {
+              Options Experiment::* section, Field Options::* field) {
   if (values.empty()) return;
   for (const Value value : values) {
     if (std::ranges::count(values, value) > 1) refuse("sweep.{} has {} more than once", key, text_of(value));
@@ -34,7 +34,7 @@ void multiply(std::vector<SweepPoint>& points, std::string_view key, const std::
     for (const Value value : values) {
       SweepPoint& point = points.emplace_back(parent);
       point.name = fmt::format("{}-{}{}{}", key, text_of(value), parent.name.empty() ? "" : "_", parent.name);
-      point.experiment.drafter.*field = value;
+      point.experiment.*section.*field = value;
     }
   }
 }
@@ -46,10 +46,10 @@ std::vector<SweepPoint> sweep_points(const Experiment& experiment) {
   if (sweep.target_row_ms > 0 && !sweep.target_step_ms) refuse("sweep.target_row_ms needs sweep.target_step_ms");
   std::vector<SweepPoint> points{{.experiment = experiment}};
   points.front().experiment.sweep = {};
-  multiply(points, "max_batch", sweep.max_batch, &DrafterOptions::max_batch);
-  multiply(points, "kv_cache", sweep.kv_cache, &DrafterOptions::kv_cache);
-  multiply(points, "weights", sweep.weights, &DrafterOptions::weights);
-  multiply(points, "tokens", sweep.tokens, &DrafterOptions::tokens);
+  multiply(points, "max_batch", sweep.max_batch, &Experiment::runtime, &RuntimeOptions::max_batch);
+  multiply(points, "kv_cache", sweep.kv_cache, &Experiment::drafter, &DrafterOptions::kv_cache);
+  multiply(points, "weights", sweep.weights, &Experiment::drafter, &DrafterOptions::weights);
+  multiply(points, "tokens", sweep.tokens, &Experiment::drafter, &DrafterOptions::tokens);
   for (SweepPoint& point : points) {
     if (!sweep.tokens.empty() && point.experiment.drafter.tokens == 0) point.experiment.generate.compare_plain = false;
   }

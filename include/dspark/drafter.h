@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "dspark/error.h"
+#include "dspark/prefix.h"
+#include "dspark/step.h"
 #include "dspark/taps.h"
 
 namespace dspark {
@@ -41,7 +44,28 @@ struct RequestOptions {
   uint64_t seed = 0;
   /// The longest context to set cache aside for. Within it, the request never finds the cache full.
   int reserve_tokens = 0;
+  /// For the prompt's whole pages. Those that the cache has already are shared, and Request::length says how far they
+  /// reach. The others are offered to later requests once they are stored.
+  std::vector<PageKey> page_keys;
+  /// The first position that the caller has taps for. Those between the shared pages and it are left out of the
+  /// context; a drafter with a window then leaves out the shared pages too.
+  int first_position = 0;
+  /// Only requests of one tenant share pages, whatever their keys.
+  uint64_t tenant = 0;
 };
+
+struct TokenProbability {
+  int32_t token = 0;
+  float probability = 0;
+
+  friend bool operator==(TokenProbability, TokenProbability) = default;
+};
+
+/// A sampled draft is drawn from the tokens whose probability is at least 1 / this, or else is the most probable one.
+inline constexpr int kMaxDistributionSize = 1024;
+
+/// Whether drafts get their `probabilities`, which are as large as the vocabulary, beside their `distributions`.
+enum class Probabilities : uint8_t { kDense, kSparse };
 
 struct Draft {
   std::vector<int32_t> tokens;
@@ -54,6 +78,8 @@ struct Draft {
   /// [tokens, hidden] states that the LM head read.
   std::vector<float> logits;
   std::vector<float> hidden;
+  /// For each sampled token, those of its `probabilities` that are not 0, by ascending token.
+  std::vector<std::vector<TokenProbability>> distributions;
 };
 
 using RequestId = int64_t;
@@ -85,7 +111,24 @@ class Drafter {
   /// `embeddings` is empty, or has an entry for each request; one with no rows leaves its request to the token ids.
   /// The Markov head reads the anchor's id either way.
   std::vector<Draft> propose(std::span<const Request* const> requests, std::span<const int32_t> anchors,
-                             std::span<const Embeddings> embeddings = {});
+                             std::span<const Embeddings> embeddings = {}, Probabilities form = Probabilities::kDense);
+
+  // A remote drafter refuses the next four.
+
+  /// Stores the rows that the target kept and drafts after them, in the order of `step.stream`. It never waits for the
+  /// device, so what only the device knows ends up in `step.status`, and a lost rank is thrown by a later call. With
+  /// the caller's cache, it can be captured in a CUDA graph.
+  void step(const Step& step);
+
+  /// What a CachePool must hold, layer by layer.
+  virtual std::vector<CacheLayerSpec> cache_layers() const;
+  /// Replaces the cache, its own or an earlier pool, with the caller's. No request may be open, and none can be opened
+  /// afterwards. Graphs that the caller has captured must be captured again.
+  virtual void bind_cache(const CachePool& pool);
+
+  /// Replaces the weights, in place, so captured graphs stay valid. Open requests keep their cache rows, but no later
+  /// request shares them. Another model is refused before anything changes; after a damaged value, reload another.
+  virtual void reload(const std::filesystem::path& folder);
 
   // The same calls by id, for code that forwards them to another drafter.
   virtual RequestId open_request(const RequestOptions& options) = 0;
@@ -93,10 +136,17 @@ class Drafter {
   virtual int reserve_request(RequestId request, int tokens) = 0;
   virtual void extend_request(RequestId request, const Taps& taps) = 0;
   std::vector<Draft> propose_for(std::span<const RequestId> requests, std::span<const int32_t> anchors,
-                                 std::span<const Embeddings> embeddings = {});
+                                 std::span<const Embeddings> embeddings = {},
+                                 Probabilities form = Probabilities::kDense);
   virtual void close_request(RequestId request) noexcept = 0;
+  virtual int request_length(RequestId request) const;
+  virtual void confirm_request(RequestId request, int length);
+  virtual void add_request_keys(RequestId /*request*/, std::span<const PageKey> /*keys*/) {}
 
  private:
+  std::vector<RequestId> ids_of(std::span<const Request* const> requests) const;
+
+  virtual void run_step(const Step& step, std::span<const RequestId> requests);
   /// `propose_for` has checked the arguments against `info()`.
   virtual std::vector<Draft> run_round(std::span<const RequestId> requests, std::span<const int32_t> anchors,
                                        std::span<const Embeddings> embeddings) = 0;
@@ -111,10 +161,25 @@ class Request {
 
   /// Appends the positions that the target has processed and kept.
   void extend(const Taps& taps);
+  /// Where the next `extend` begins: at first, the end of the shared pages, or `first_position`.
+  int length() const;
+  /// Keys the pages that follow those with keys, so that a later turn can share the answer too. It has no effect under
+  /// a window, or on a context that leaves positions out.
+  void add_page_keys(std::span<const PageKey> keys);
+
+  /// Raises the reservation. Drafter::step stores nothing beyond it.
+  void reserve(int tokens);
+  /// Says that the steps so far have stored this many positions, which only the device knew. That becomes its length,
+  /// and its keyed pages below it can be shared.
+  void confirm(int length);
+
   void close() noexcept;
+  /// For the drafter's calls by id.
+  RequestId id() const { return id_; }
 
  private:
   friend Drafter;
+  Drafter& drafter() const;
   Request(Drafter& drafter, RequestId id) : drafter_(&drafter), id_(id) {}
 
   Drafter* drafter_;

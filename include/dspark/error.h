@@ -10,6 +10,12 @@ class InputError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// The refusal of a call that may succeed once other requests have closed.
+class CacheFull : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 /// The input was fine, but a peer, a device or a disk failed. The command exits with status 1.
 class RunError : public std::runtime_error {
  public:

@@ -32,8 +32,8 @@ struct LoadOptions {
   BorrowedRows lm_head;
 };
 
-/// Loads the checkpoint in `folder` into this process alone. It does not start MPI; dspark/mpi.h is for several ranks.
-/// Without the setting `gpu`, it takes the calling thread's current GPU, if that has one.
+/// Loads the checkpoint in `folder` into this process alone. It does not start MPI; dspark/ranks.h and dspark/mpi.h are
+/// for several ranks. Without the setting `gpu`, it takes the calling thread's current GPU, if that has one.
 std::unique_ptr<Drafter> load(const std::filesystem::path& folder, const LoadOptions& options = {});
 
 }  // namespace dspark

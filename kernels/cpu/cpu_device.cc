@@ -13,6 +13,19 @@
 
 namespace dspark {
 namespace cpu {
+namespace {
+
+class CpuEvent final : public Event {
+ public:
+  void record() override { time_ = Clock::now(); }
+  void wait() const override {}
+  Seconds since(const Event& earlier) const override { return time_ - dynamic_cast<const CpuEvent&>(earlier).time_; }
+
+ private:
+  Clock::time_point time_;
+};
+
+}  // namespace
 
 CpuDevice::CpuDevice(int threads, bool batch_invariant) : threads_(threads), sgemm_(batch_invariant) {}
 
@@ -44,7 +57,9 @@ void CpuDevice::copy_rows(void* to, size_t to_stride, const void* from, size_t f
   }
 }
 
-void CpuDevice::fetch(void* to, const void* from, const int32_t* size) { std::memcpy(to, from, *size); }
+void CpuDevice::patch(int32_t* words, std::span<const Patch> patches) {
+  for (const auto [index, value] : patches) std::memcpy(words + index, &value, sizeof value);
+}
 
 void CpuDevice::fill(const FillNoise& op) {
   parallel_for(threads_, op.out.rows, [&](int64_t row) {
@@ -66,11 +81,7 @@ void CpuDevice::scan(Matrix<const Bf16> matrix) {
   });
 }
 
-double CpuDevice::time(const Work& work) {
-  const Stopwatch stopwatch;
-  work();
-  return stopwatch.elapsed_ms();
-}
+std::unique_ptr<Event> CpuDevice::make_event() { return std::make_unique<CpuEvent>(); }
 
 }  // namespace cpu
 

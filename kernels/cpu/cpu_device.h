@@ -20,6 +20,12 @@ class CpuDevice final : public Device {
   void run(const MlaAttention& op) override;
   void run(const NormRopeAndCache& op) override;
   void run(const GqaAttention& op) override;
+  void run(const GatherTaps& op) override;
+  void run(const PlanRound& op) override;
+  void run(const PlanPass& op) override;
+  void run(const CommitPass& op) override;
+  void run(const WeighLogits& op) override;
+  void run(const DrawDrafts& op) override;
   void run(const MarkovChain& op) override;
   void run(const Rescore& op) override;
   void run(const EmitDrafts& op) override;
@@ -44,13 +50,13 @@ class CpuDevice final : public Device {
   Buffer allocate(int64_t bytes, Memory memory) override;
   int64_t free_bytes() const override;
   int64_t used_bytes() const override { return 0; }
-  void fetch(void* to, const void* from, const int32_t* size) override;
+  void patch(int32_t* words, std::span<const Patch> patches) override;
   void fill(const FillNoise& op) override;
   void fill_quants(const FillQuants& op) override;
   void scan(Matrix<const Bf16> matrix) override;
   Work capture_graph(Work work) override { return work; }
   void wait() override {}
-  double time(const Work& work) override;
+  std::unique_ptr<Event> make_event() override;
 
  private:
   void copy_rows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes, int rows) override;

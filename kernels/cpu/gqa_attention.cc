@@ -36,7 +36,7 @@ void attend(const GqaAttention& op, const Sgemm& sgemm, const QueryTile& tile) {
   for (int first_key = 0; first_key < end; first_key += kPageSize) {
     const Floats page(std::min(kPageSize, end - first_key), 2 * dim);
     for (int i = 0; i < page.view().rows; ++i) {
-      decode(op.cache.row(0, tile.kv_head, pages[first_key / kPageSize] * kPageSize + i), op.cache.format, page.row(i));
+      decode(op.cache.row(tile.kv_head, pages[first_key / kPageSize] * kPageSize + i), op.cache.format, page.row(i));
     }
     softmax.absorb(sgemm, queries.view(), page.view().columns({0, dim}), page.view().columns({dim, 2 * dim}),
                    [&](int query) { return op.mask.visible(length - first_key, rows.size(), row_of(query)); });

@@ -100,8 +100,7 @@ void round_to_fp8(std::span<float> values) {
   });
 }
 
-void write_latent(const Bf16* latent, const LatentCache& cache, int layer, int slot) {
-  const LatentRow row = cache.row(layer, slot);
+void write_latent(const Bf16* latent, const LatentCache& cache, const LatentRow& row) {
   if (cache.format == CacheFormat::kBf16) {
     std::copy_n(latent, cache.latent_width, row.latent());
     return;
@@ -115,7 +114,7 @@ void write_latent(const Bf16* latent, const LatentCache& cache, int layer, int s
 }
 
 void decode(const LatentCache& cache, int slot, std::span<float> out) {
-  const LatentRow row = cache.row(0, slot);
+  const LatentRow row = cache.row(slot);
   if (cache.format == CacheFormat::kBf16) {
     widen(row.latent(), cache.latent_width, out.data());
   } else {

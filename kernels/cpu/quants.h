@@ -19,7 +19,7 @@ void decode(const Fp8Rows& in, int row, std::span<float> out);
 /// Replaces the values with what their quantised values and scales would stand for.
 void round_to_fp8(std::span<float> values);
 
-void write_latent(const Bf16* latent, const LatentCache& cache, int layer, int slot);
+void write_latent(const Bf16* latent, const LatentCache& cache, const LatentRow& row);
 /// The latent, then the key.
 void decode(const LatentCache& cache, int slot, std::span<float> out);
 

@@ -21,7 +21,7 @@ void CpuDevice::run(const Rescore& op) {
       if (op.at_best(op.of(request, col), lengths) < to_beat) continue;
       const float base = dot(op.lm_head.exact.row(col), hidden, op.hidden.cols);
       const float bias = dot(op.projection.exact.row(col), embedding, rank);
-      op.best[request] = std::max(op.best[request], op.exactly(request, col, base, bias));
+      op.best[request] = std::max(op.best[request], op.exactly(col, base, bias));
       ++*op.rescored;
     }
   }

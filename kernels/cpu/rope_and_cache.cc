@@ -24,12 +24,13 @@ void CpuDevice::run(const RopeAndCache& op) {
     for (int head = 0; head < op.heads; ++head) {
       rotate(rotor, op.query(row, head), op.rotated_query(row, head), cache.rope_width);
     }
-    for (int layer = 0; layer < op.layers(); ++layer) {
-      const int slot = op.rows.slot(layer / cache.layers, row);
+    for (int layer = 0; layer < cache.layers; ++layer) {
+      const CachedLayer home = cache.place(layer);
+      const int slot = op.rows.slot(home.table, row);
       if (slot == kNoSlot) continue;
       const Bf16* in = op.latents.row(row) + layer * cache.row_width();
-      write_latent(in, cache, layer % cache.layers, slot);
-      rotate(rotor, in + cache.latent_width, cache.row(layer % cache.layers, slot).key, cache.rope_width);
+      write_latent(in, cache, cache.row(slot, home));
+      rotate(rotor, in + cache.latent_width, cache.row(slot, home).key, cache.rope_width);
     }
   });
 }

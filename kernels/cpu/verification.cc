@@ -7,40 +7,27 @@
 
 #include "base/parallel.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/serial_team.h"
 
 namespace dspark::cpu {
 namespace {
 
-struct VocabularyScan {
-  int32_t size;
-
-  template <class Function>
-  float sum(const Function& term) const {
-    double total = 0;
-    for (int32_t token = 0; token < size; ++token) total += term(token);
-    return static_cast<float>(total);
-  }
-
-  template <class Function>
-  Candidate max(const Function& candidate) const {
-    Candidate best = 0;
-    for (int32_t token = 0; token < size; ++token) best = std::max(best, candidate(token));
-    return best;
-  }
-};
-
 Candidate best_of(const Bf16* logits, Range tokens) {
-  return VocabularyScan{tokens.size()}.max(
-      [&](int i) { return make_candidate(to_float(logits[i]), tokens.begin + i); });
+  return SerialTeam::max(tokens.size(), [&](int i) { return make_candidate(to_float(logits[i]), tokens.begin + i); });
 }
 
-/// The least of the greatest weights that hold `share` of their sum.
-float least_in_nucleus(std::span<const float> weights, float share) {
-  std::vector<double> sorted(weights.begin(), weights.end());
+/// Of weights whose greatest is 1.
+float least_kept(std::span<const float> weights, const Truncation& truncation) {
+  if (truncation.top_k == 0 && truncation.top_p == 1) return truncation.min_p;
+  std::vector<float> sorted(weights.begin(), weights.end());
   std::ranges::sort(sorted, std::greater());
-  const double wanted = share * std::accumulate(sorted.begin(), sorted.end(), 0.0);
+  if (truncation.top_k > 0 && truncation.top_k < std::ssize(sorted)) {
+    sorted.erase(std::ranges::upper_bound(sorted, sorted[truncation.top_k - 1], std::greater()), sorted.end());
+  }
+  const double wanted = truncation.top_p * std::accumulate(sorted.begin(), sorted.end(), 0.0);
   double held = 0;
-  return static_cast<float>(*std::ranges::find_if(sorted, [&](double weight) { return (held += weight) >= wanted; }));
+  const float least = *std::ranges::find_if(sorted, [&](double weight) { return (held += weight) >= wanted; });
+  return std::max(least, truncation.min_p);
 }
 
 void take_softmax(const Softmax& op, int row) {
@@ -52,10 +39,8 @@ void take_softmax(const Softmax& op, int row) {
     return;
   }
   for (int i = 0; i < op.logits.cols; ++i) weights[i] = std::exp((to_float(logits[i]) - highest) / op.temperature);
-  if (op.top_p < 1) {
-    const float least = least_in_nucleus(weights, op.top_p);
-    std::ranges::replace_if(weights, [&](float weight) { return weight < least; }, 0.0F);
-  }
+  const float least = least_kept(weights, op.truncation);
+  std::ranges::replace_if(weights, [&](float weight) { return weight < least; }, 0.0F);
   const auto total = static_cast<float>(std::accumulate(weights.begin(), weights.end(), 0.0));
   for (float& weight : weights) weight /= total;
 }
@@ -75,8 +60,9 @@ void CpuDevice::run(const Softmax& op) {
 }
 
 void CpuDevice::run(const VerifySampled& op) {
-  parallel_for(threads_, op.proposals.requests(),
-               [&](int request) { op.verify_results[request] = op.rule(request, VocabularyScan{op.target.cols}); });
+  parallel_for(threads_, op.proposals.requests(), [&](int request) {
+    op.verify_results[request] = op.rule(SerialTeam{}, request, Dice{op.proposals.segments[request].key});
+  });
 }
 
 }  // namespace dspark::cpu

@@ -27,13 +27,13 @@ target_sources(dspark_kernels PRIVATE
   copy.cu
   fill_quants.cu
   fill_noise.cu
+  gather_taps.cu
   gqa_attention.cu
   kernels_await_predecessors.cu
   linear.cu
   markov_chain.cu
   merge_attention.cu
   mix_residuals.cu
-  narrow.cu
   norm_rope_and_cache.cu
   operations.cc
   phase.cc
@@ -42,6 +42,7 @@ target_sources(dspark_kernels PRIVATE
   scan.cu
   side_stream.cc
   survey.cc
+  team_operations.cu
   common/token_tiles.cu
   verification.cu
   hopper/linear_tiling.cc

@@ -75,6 +75,14 @@ void enqueue_in_order_of(void* stream, Device& gpu, const Work& work) {
   make_wait(static_cast<cudaStream_t>(stream), as_cuda(gpu).stream().handle);
 }
 
+void* stream_of(const Device& gpu) { return as_cuda(gpu).stream().handle; }
+
+bool is_capturing(void* stream) {
+  cudaStreamCaptureStatus status{};
+  check(cudaStreamIsCapturing(static_cast<cudaStream_t>(stream), &status), "query a stream");
+  return status == cudaStreamCaptureStatusActive;
+}
+
 void download_taps(const Taps& taps, std::byte* to) {
   const CallersGpu callers(DeviceKind::kCuda);
   select_gpu_holding(taps.data);

@@ -1,4 +1,6 @@
-// Copies as kernels. Unlike a graph's copy node, a kernel can read its size, and can overlap its neighbours.
+// Copies as kernels. Unlike a graph's copy node, a kernel can overlap its neighbours, and can carry what it writes.
+
+#include <algorithm>
 
 #include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/kernels.h"
@@ -6,14 +8,18 @@
 namespace dspark::cuda {
 namespace {
 
-constexpr int kBlocks = 8;
 constexpr int kThreads = 256;
 
-__global__ void fetch_kernel(uint4* to, const uint4* from, const int32_t* size) {
-  wait_for_predecessor();
-  const unsigned count = *size / sizeof(uint4);
-  for (unsigned i = blockIdx.x * kThreads + threadIdx.x; i < count; i += kBlocks * kThreads) to[i] = from[i];
-  __threadfence();  // later kernels may read the plan without waiting
+/// Within the 4 KB of a kernel's parameters.
+struct Patches {
+  static constexpr int kMost = 500;
+  Patch all[kMost];
+};
+
+__global__ void patch_kernel(int32_t* words, const __grid_constant__ Patches patches, int count) {
+  begin_short_kernel();
+  for (auto i = static_cast<int>(threadIdx.x); i < count; i += kThreads)
+    words[patches.all[i].index] = patches.all[i].value;
 }
 
 __global__ void copy_kernel(Matrix<uint64_t> to, Matrix<const uint64_t> from) {
@@ -28,9 +34,13 @@ void copy(const Stream& stream, Matrix<uint64_t> to, Matrix<const uint64_t> from
   launch(stream, copy_kernel, {dim3(from.rows, ceil_div(from.cols, kThreads)), kThreads}, to, from);
 }
 
-void fetch(const Stream& stream, void* to, const void* from, const int32_t* size) {
-  launch(stream, fetch_kernel, {dim3(kBlocks), kThreads}, static_cast<uint4*>(to), static_cast<const uint4*>(from),
-         size);
+void patch(const Stream& stream, int32_t* words, std::span<const Patch> patches) {
+  for (Patches some; !patches.empty();) {
+    const size_t count = std::min<size_t>(patches.size(), Patches::kMost);
+    std::copy_n(patches.begin(), count, some.all);
+    launch(stream, patch_kernel, {dim3(1), kThreads}, words, some, static_cast<int>(count));
+    patches = patches.subspan(count);
+  }
 }
 
 }  // namespace dspark::cuda

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "kernels/caller_gpu.h"
 #include "kernels/cuda/common/api.h"
 #include "kernels/cuda/kernels.h"
 
@@ -18,17 +19,45 @@ int attribute(cudaDeviceAttr key, int index) {
   return value;
 }
 
-cudaEvent_t make_event() {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreate(&event), "make an event");
-  return event;
+/// Polls, since CUDA's own waits have no deadline.
+void await(Seconds timeout, const std::function<cudaError_t()>& query) {
+  // Kernels that wait for a peer give up first, since they can name it.
+  constexpr Seconds kGrace{2};
+  constexpr Seconds kSpinFor{0.05};
+  RunningTime waiting;
+  cudaError_t status = cudaSuccess;
+  while ((status = query()) == cudaErrorNotReady) {
+    const Seconds waited = waiting.elapsed();
+    if (waited > timeout + kGrace) fail("the GPU did not finish its work within {:g} s", timeout.count());
+    if (waited > kSpinFor) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  check(status, "run its kernels");
 }
 
-bool is_capturing(const Stream& stream) {
-  cudaStreamCaptureStatus status{};
-  check(cudaStreamIsCapturing(stream.handle, &status), "query the stream");
-  return status == cudaStreamCaptureStatusActive;
-}
+class CudaEvent final : public Event {
+ public:
+  CudaEvent(cudaStream_t stream, Seconds timeout) : stream_(stream), timeout_(timeout) {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreate(&event), "make an event");
+    event_.reset(event);
+  }
+
+  void record() override { check(cudaEventRecord(event_.get(), stream_), "mark a place in a stream"); }
+  void wait() const override {
+    await(timeout_, [this] { return cudaEventQuery(event_.get()); });
+  }
+  Seconds since(const Event& earlier) const override {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, dynamic_cast<const CudaEvent&>(earlier).event_.get(), event_.get()),
+          "read a time");
+    return Seconds{1e-3 * milliseconds};
+  }
+
+ private:
+  cudaStream_t stream_;
+  Seconds timeout_;
+  Handle<cudaEvent_t, cudaEventDestroy> event_;
+};
 
 struct MemoryInfo {
   size_t free = 0;
@@ -53,8 +82,6 @@ CudaDevice::CudaDevice(int index, Seconds timeout, KernelSet kernels, bool batch
              .dependent_launch = may_start_early && kernels_await_predecessors(),
              .hopper = kernels == KernelSet::kAuto && attribute(cudaDevAttrComputeCapabilityMajor, index) == 9,
              .batch_invariant = batch_invariant};
-  start_.reset(make_event());
-  end_.reset(make_event());
   blas_.emplace(handle, arena_.array<std::byte>(Blas::kWorkspaceBytes));
   scratch_ = arena_.array<std::byte>(std::max(kScratchBytes, even_parts_bytes(stream_.sm_count)));
   markov_barrier_ = arena_.array<uint32_t>(1);
@@ -88,7 +115,7 @@ void CudaDevice::copy_rows(void* to, size_t to_stride, const void* from, size_t 
   constexpr size_t kMostKernelBytes = 1 << 20;
   const size_t offsets =
       reinterpret_cast<size_t>(to) | reinterpret_cast<size_t>(from) | to_stride | from_stride | bytes;
-  if (offsets % kWord == 0 && bytes * rows > 0 && bytes * rows <= kMostKernelBytes && is_capturing(stream_)) {
+  if (offsets % kWord == 0 && bytes * rows > 0 && bytes * rows <= kMostKernelBytes && is_capturing(stream_.handle)) {
     const auto words = [](size_t size) { return static_cast<int>(size / kWord); };
     cuda::copy(stream_, {static_cast<uint64_t*>(to), rows, words(bytes), words(to_stride)},
                {static_cast<const uint64_t*>(from), rows, words(bytes), words(from_stride)});
@@ -100,7 +127,7 @@ void CudaDevice::copy_rows(void* to, size_t to_stride, const void* from, size_t 
         "copy");
 }
 
-void CudaDevice::fetch(void* to, const void* from, const int32_t* size) { cuda::fetch(stream_, to, from, size); }
+void CudaDevice::patch(int32_t* words, std::span<const Patch> patches) { cuda::patch(stream_, words, patches); }
 
 void CudaDevice::fill(const FillNoise& op) { fill_noise(stream_, op); }
 
@@ -126,28 +153,10 @@ Work CudaDevice::capture_graph(Work work) {
 }
 
 void CudaDevice::wait() {
-  // Kernels that wait for a peer give up first, since they can name it.
-  constexpr Seconds kGrace{2};
-  constexpr Seconds kSpinFor{0.05};
-  const Stopwatch waiting;
-  cudaError_t status = cudaSuccess;
-  while ((status = cudaStreamQuery(stream_.handle)) == cudaErrorNotReady) {
-    const Seconds waited = waiting.elapsed();
-    if (waited > timeout_ + kGrace) fail("the GPU did not finish its work within {:g} s", timeout_.count());
-    if (waited > kSpinFor) std::this_thread::sleep_for(std::chrono::microseconds(100));
-  }
-  check(status, "run its kernels");
+  await(timeout_, [this] { return cudaStreamQuery(stream_.handle); });
 }
 
-double CudaDevice::time(const Work& work) {
-  check(cudaEventRecord(start_.get(), stream_.handle), "start timing");
-  work();
-  check(cudaEventRecord(end_.get(), stream_.handle), "stop timing");
-  wait();
-  float milliseconds = 0;
-  check(cudaEventElapsedTime(&milliseconds, start_.get(), end_.get()), "read a time");
-  return milliseconds;
-}
+std::unique_ptr<Event> CudaDevice::make_event() { return std::make_unique<CudaEvent>(stream_.handle, timeout_); }
 
 }  // namespace cuda
 

@@ -34,6 +34,12 @@ class CudaDevice final : public Device {
   void run(const MlaAttention& op) override;
   void run(const NormRopeAndCache& op) override;
   void run(const GqaAttention& op) override;
+  void run(const GatherTaps& op) override;
+  void run(const PlanRound& op) override;
+  void run(const PlanPass& op) override;
+  void run(const CommitPass& op) override;
+  void run(const WeighLogits& op) override;
+  void run(const DrawDrafts& op) override;
   void run(const MarkovChain& op) override;
   void run(const Rescore& op) override;
   void run(const EmitDrafts& op) override;
@@ -58,18 +64,16 @@ class CudaDevice final : public Device {
   Buffer allocate(int64_t bytes, Memory memory) override;
   int64_t free_bytes() const override;
   int64_t used_bytes() const override;
-  void fetch(void* to, const void* from, const int32_t* size) override;
+  void patch(int32_t* words, std::span<const Patch> patches) override;
   void fill(const FillNoise& op) override;
   void fill_quants(const FillQuants& op) override;
   void scan(Matrix<const Bf16> matrix) override;
   Work capture_graph(Work work) override;
   void wait() override;
-  double time(const Work& work) override;
+  std::unique_ptr<Event> make_event() override;
 
  private:
   static constexpr int64_t kScratchBytes = 40 << 20;
-
-  using Event = Handle<cudaEvent_t, cudaEventDestroy>;
 
   void copy_rows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes, int rows) override;
   bool is_for_blas(const Linear& op, bool gated);
@@ -84,8 +88,6 @@ class CudaDevice final : public Device {
   Stream stream_;
   /// Made for the first Overlap.
   std::optional<SideStream> side_;
-  Event start_;
-  Event end_;
   Arena arena_{*this};
   std::optional<Blas> blas_;
   /// For what lives only within one operation: attention's parts, or a GEMM's tiles or quantised input.

@@ -1,4 +1,4 @@
-#include "kernels/cuda/common/block_sum.cuh"
+#include "kernels/cuda/common/block_team.cuh"
 #include "kernels/cuda/common/ptx.cuh"
 #include "kernels/cuda/kernels.h"
 
@@ -15,25 +15,22 @@ __device__ float thread_dot(const Bf16* a, const Bf16* b, int width) {
   return sum;
 }
 
-__global__ __launch_bounds__(kThreads) void emit_drafts_kernel(const EmitDrafts op) {
+__global__ __launch_bounds__(kThreads) void emit_drafts_kernel(const __grid_constant__ EmitDrafts op) {
   begin_short_kernel();
   const auto request = static_cast<int>(blockIdx.x);
   const auto draft = static_cast<int>(blockIdx.y);
-  DraftToken token{.winner = op.winner(request, draft)};
+  float dots = 0;
   if (op.weight != nullptr) {
-    const float bias = widen(*op.bias);
-    const Bf16* previous = op.embedding.row(token_of(op.chain.row(draft)[request]));
-    const float sum = block_sum(thread_dot(op.weight, op.hidden_of(request, draft), op.hidden.cols) +
-                                thread_dot(op.weight + op.hidden.cols, previous, op.embedding.cols));
-    token.confidence = 1 / (1 + __expf(-(sum + bias)));
+    dots = block_sum(thread_dot(op.weight, op.hidden_of(request, draft), op.hidden.cols) +
+                     thread_dot(op.weight + op.hidden.cols, op.previous_of(request, draft), op.embedding.cols));
   }
-  if (threadIdx.x == 0) op.out[request * op.drafts() + draft] = token;
+  op.write(BlockTeam{}, request, draft, dots);
 }
 
 }  // namespace
 
 void emit_drafts(const Stream& stream, const EmitDrafts& op) {
-  launch(stream, emit_drafts_kernel, {dim3(op.requests(), op.drafts()), kThreads}, op);
+  launch(stream, emit_drafts_kernel, {dim3(op.requests, op.drafts()), kThreads}, op);
 }
 
 }  // namespace dspark::cuda

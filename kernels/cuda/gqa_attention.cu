@@ -15,7 +15,7 @@ using Page = Bf16[kPageSize][2 * kHeadDim + kVectorWidth];
 
 /// Rows from `count` on become zeros. FP8 rows pass through registers, and so have arrived when it returns.
 template <int kHeadDim, int kThreads>
-__device__ void start_loading(const KvCache& cache, int kv_head, int slot, int count, Page<kHeadDim>& page) {
+__device__ void start_loading(const GqaCache& cache, int kv_head, int slot, int count, Page<kHeadDim>& page) {
   constexpr int kThreadsPerRow = 2 * kHeadDim / kVectorWidth;
   const int place = static_cast<int>(threadIdx.x) % kThreadsPerRow * kVectorWidth;
   const int part = place / kHeadDim;
@@ -23,7 +23,7 @@ __device__ void start_loading(const KvCache& cache, int kv_head, int slot, int c
 #pragma unroll 8
   for (int first = 0; first < kPageSize; first += kThreads / kThreadsPerRow) {
     const int key = first + static_cast<int>(threadIdx.x) / kThreadsPerRow;
-    const KvRow row = cache.row(0, kv_head, slot + key);
+    const KvRow row = cache.row(kv_head, slot + key);
     const bool valid = key < count && col < cache.head_dim;
     if (valid && cache.format == CacheFormat::kFp8) {
       const uint2 quants = *reinterpret_cast<const uint2*>(row.quants(part) + col);

@@ -3,10 +3,12 @@
 // The launchers of the portable kernels.
 
 #include <optional>
+#include <span>
 
 #include "kernels/cuda/common/key_split.h"
 #include "kernels/cuda/common/stream.h"
 #include "kernels/cuda/common/token_tiles.h"
+#include "kernels/device.h"
 #include "kernels/operations.h"
 #include "kernels/ops/embed.h"
 #include "kernels/ops/emit_drafts.h"
@@ -40,7 +42,7 @@ void markov_chain(const Stream& stream, const MarkovChain& op);
 void rescore(const Stream& stream, const Rescore& op);
 void emit_drafts(const Stream& stream, const EmitDrafts& op);
 void copy(const Stream& stream, Matrix<uint64_t> to, Matrix<const uint64_t> from);
-void fetch(const Stream& stream, void* to, const void* from, const int32_t* size);
+void patch(const Stream& stream, int32_t* words, std::span<const Patch> patches);
 void fill_noise(const Stream& stream, const FillNoise& op);
 void scan(const Stream& stream, Matrix<const Bf16> matrix);
 

@@ -50,7 +50,7 @@ __device__ void load_queries(const MlaAttention& op, int request, HalfQueries& q
 __device__ void start_loading_keys(const LatentCache& cache, int slot, int count, KeyTile& tile) {
   constexpr int kThreadsPerRow = kThreads / kKeys;
   const auto key = static_cast<int>(threadIdx.x / kThreadsPerRow);
-  const LatentRow row = cache.row(0, slot + key);
+  const LatentRow row = cache.row(slot + key);
 #pragma unroll 3
   for (int i = 0; i < kMaxGpuCacheRowWidth / kVectorWidth / kThreadsPerRow; ++i) {
     const int col = (i * kThreadsPerRow + lane() % kThreadsPerRow) * kVectorWidth;

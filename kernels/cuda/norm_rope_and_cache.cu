@@ -27,9 +27,11 @@ __device__ void load_pairs(const Bf16* from, const Rope& rope, Pairs& pairs) {
   }
 }
 
-/// A head's padding is zero from the start, and stays so.
+/// A head's padding is written too: a caller's cache may hold anything.
 template <class T, class Convert>
-__device__ void store_pairs(T* to, const Rope& rope, const Pairs& pairs, Convert convert) {
+__device__ void store_pairs(T* to, const NormRopeAndCache& op, const Pairs& pairs, Convert convert) {
+  const Rope& rope = op.rope;
+  if (const int padding = 2 * rope.pairs + lane(); padding < op.cache.head_dim) to[padding] = {};
 #pragma unroll
   for (int i = 0; i < kPairs; ++i) {
     if (pair_of(i) >= rope.pairs) break;
@@ -50,14 +52,14 @@ __device__ void apply_norm(Pairs& pairs, const Pairs& weights, const Norm& norm)
 __device__ void store_head(const NormRopeAndCache& op, const Head& head, const Pairs& pairs) {
   if (!head.is_query && head.cached.start == nullptr) return;
   if (head.is_query || op.cache.format == CacheFormat::kBf16) {
-    store_pairs(head.is_query ? head.values : head.cached.values(head.part), op.rope, pairs, narrow);
+    store_pairs(head.is_query ? head.values : head.cached.values(head.part), op, pairs, narrow);
     return;
   }
   float largest = 0;
 #pragma unroll
   for (const float2 pair : pairs) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
   const float scale = cache_scale(largest_magnitude<kWarpSize>({}, largest));
-  store_pairs(head.cached.quants(head.part), op.rope, pairs,
+  store_pairs(head.cached.quants(head.part), op, pairs,
               [scale](float value) { return E4m3{__nv_cvt_float_to_fp8(value / scale, __NV_SATFINITE, __NV_E4M3)}; });
   if (lane() == 0) head.cached.scale(head.part) = scale;
 }

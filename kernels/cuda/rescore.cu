@@ -74,7 +74,7 @@ __global__ __launch_bounds__(kThreads, 4) void rescore_kernel(const __grid_const
     const int col = contenders[i];
     prefetch_row(op.lm_head.exact, col);
     const float bias = warp_dot(op.projection.exact, col, embedding);
-    best = max(best, op.exactly(request, col, warp_dot(op.lm_head.exact, col, hidden), bias));
+    best = max(best, op.exactly(col, warp_dot(op.lm_head.exact, col, hidden), bias));
   }
   if (lane() == 0 && best != 0) offer(op.best + request, best);
   if (threadIdx.x == 0) atomicAdd(reinterpret_cast<unsigned long long*>(op.rescored), count);

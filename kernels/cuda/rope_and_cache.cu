@@ -77,14 +77,15 @@ __device__ void write_cache_row(const RopeAndCache& op, int row, int layer) {
   const auto column = [](int v) { return (v * kWarpSize + lane()) * kVectorWidth; };
   const int width = op.cache.latent_width;
   const Bf16* in = op.latents.row(row) + layer * op.cache.row_width();
-  const int slot = op.rows.slot(layer / op.cache.layers, row);
+  const CachedLayer home = op.cache.place(layer);
+  const int slot = op.rows.slot(home.table, row);
   const int position = op.rows.positions[row];
   Vector latent[kVectors];
 #pragma unroll
   for (int v = 0; v < kVectors; ++v) latent[v] = column(v) < width ? load_vector(in + column(v)) : Vector{};
   if (slot < 0) return;
 
-  const LatentRow out = op.cache.row(layer % op.cache.layers, slot);
+  const LatentRow out = op.cache.row(slot, home);
   rotate<1>(op, position, {in + width}, {out.key});
 #pragma unroll
   for (int v = 0; v < kVectors; ++v) write_latent(op.cache, out, column(v), latent[v]);
@@ -93,7 +94,7 @@ __device__ void write_cache_row(const RopeAndCache& op, int row, int layer) {
 __global__ __launch_bounds__(kWarps* kWarpSize) void rope_and_cache_kernel(const RopeAndCache op) {
   const auto row = static_cast<int>(blockIdx.x);
   const int task = static_cast<int>(blockIdx.y) * kWarps + warp();
-  const int head = (task - op.layers()) * kHeadsPerWarp;
+  const int head = (task - op.cache.layers) * kHeadsPerWarp;
   if (head < 0 && lane() < op.rope.pairs) prefetch_to_l2(op.rope.turns + lane());
   begin_short_kernel();
   if (head < 0) {
@@ -106,7 +107,7 @@ __global__ __launch_bounds__(kWarps* kWarpSize) void rope_and_cache_kernel(const
 }  // namespace
 
 void rope_and_cache(const Stream& stream, const RopeAndCache& op) {
-  const int tasks = op.layers() + ceil_div(op.heads, kHeadsPerWarp);
+  const int tasks = op.cache.layers + ceil_div(op.heads, kHeadsPerWarp);
   const Grid grid{dim3(op.rows.count, ceil_div(tasks, kWarps)), kWarps * kWarpSize};
   launch(stream, rope_and_cache_kernel, grid, op);
 }

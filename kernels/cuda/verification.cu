@@ -1,7 +1,7 @@
-// One block takes one row of logits, or one request. Its threads all follow the same path, and share out the sums.
+// One block takes one row of logits, or one request.
 
+#include "kernels/cuda/common/block_team.cuh"
 #include "kernels/cuda/common/ptx.cuh"
-#include "kernels/cuda/common/running_argmax.cuh"
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/ops/verification.h"
 
@@ -10,39 +10,8 @@ namespace {
 
 constexpr int kThreads = kWarpSize * kWarpSize;
 
-/// Every thread gets the same result, and always meets the same tokens.
-struct VocabularyScan {
-  int32_t size;
-
-  template <class Visit>
-  __device__ void for_each(const Visit& visit) const {
-#pragma unroll 8
-    for (auto token = static_cast<int32_t>(threadIdx.x); token < size; token += kThreads) visit(token);
-  }
-
-  template <class Function>
-  __device__ float sum(const Function& term) const {
-    float total = 0;
-    for_each([&](int32_t token) { total += term(token); });
-    __syncthreads();
-    return block_sum(total);
-  }
-
-  template <class Function>
-  __device__ Candidate max(const Function& candidate) const {
-    __shared__ Candidate warp_best[kWarpSize];
-    Candidate best = 0;
-    for_each([&](int32_t token) { best = std::max(best, candidate(token)); });
-    best = best_of_lanes(best);
-    __syncthreads();
-    if (lane() == 0) warp_best[warp()] = best;
-    __syncthreads();
-    return best_of_lanes(warp_best[lane()]);
-  }
-};
-
 __device__ Candidate best_of(const Bf16* logits, Range tokens) {
-  return VocabularyScan{tokens.size()}.max([&](int i) { return make_candidate(widen(logits[i]), tokens.begin + i); });
+  return BlockTeam{}.max(tokens.size(), [&](int i) { return make_candidate(widen(logits[i]), tokens.begin + i); });
 }
 
 __global__ __launch_bounds__(kThreads) void best_tokens_kernel(const BestTokens op) {
@@ -59,32 +28,36 @@ __global__ void verify_greedy_kernel(const VerifyGreedy op) {
 
 __global__ __launch_bounds__(kThreads) void softmax_kernel(const Softmax op) {
   begin_short_kernel();
-  const VocabularyScan scan{op.logits.cols};
+  const BlockTeam team;
+  const int size = op.logits.cols;
   const Bf16* logits = op.logits.row(blockIdx.x);
   float* weights = op.probabilities.row(blockIdx.x);
-  const float highest = score_of(best_of(logits, {0, op.logits.cols}));
-  scan.for_each(
-      [&](int i) { weights[i] = isfinite(highest) ? expf((widen(logits[i]) - highest) / op.temperature) : NAN; });
+  const float highest = score_of(best_of(logits, {0, size}));
+  team.for_each(
+      size, [&](int i) { weights[i] = isfinite(highest) ? expf((widen(logits[i]) - highest) / op.temperature) : NAN; });
   if (!isfinite(highest)) return;
 
-  // A logit has 16 bits, so the least one in the nucleus is found a bit at a time, with no sort.
-  const auto kept = [&](int i, uint32_t least) { return make_candidate(widen(logits[i]), 0) >> 48 >= least; };
-  const auto mass = [&](uint32_t least) { return scan.sum([&](int i) { return kept(i, least) ? weights[i] : 0; }); };
-  float total = mass(0);
-  const float wanted = op.top_p * total;
-  uint32_t least = 0;
-  for (uint32_t bit = 0x8000; bit > 0 && op.top_p < 1; bit /= 2) {
-    if (const float held = mass(least | bit); held >= wanted) {
-      least |= bit;
-      total = held;
+  const auto key_of = [&](int i) { return static_cast<uint32_t>(make_candidate(widen(logits[i]), 0) >> 48); };
+  // A logit has 16 bits, so the highest key at which the tokens still hold enough is found a bit at a time, unsorted.
+  const auto cut = [&](auto wanted, const auto& amount) {
+    uint32_t least = 0;
+    for (uint32_t bit = 0x8000; bit > 0; bit /= 2) {
+      if (team.sum(size, [&](int i) { return key_of(i) >= (least | bit) ? amount(i) : 0; }) >= wanted) least |= bit;
     }
-  }
-  scan.for_each([&](int i) { weights[i] = kept(i, least) ? weights[i] / total : 0; });
+    team.for_each(size, [&](int i) { weights[i] = key_of(i) >= least ? weights[i] : 0; });
+  };
+  const auto weight_of = [&](int i) { return weights[i]; };
+  const Truncation& kept = op.truncation;
+  if (kept.top_k > 0) cut(kept.top_k, [](int /*token*/) { return 1; });
+  if (kept.top_p < 1) cut(kept.top_p * team.sum(size, weight_of), weight_of);
+  const float total = team.sum(size, [&](int i) { return weights[i] >= kept.min_p ? weights[i] : 0; });
+  team.for_each(size, [&](int i) { weights[i] = weights[i] >= kept.min_p ? weights[i] / total : 0; });
 }
 
 __global__ __launch_bounds__(kThreads) void verify_sampled_kernel(const VerifySampled op) {
   begin_short_kernel();
-  const VerifyResult result = op.rule(static_cast<int>(blockIdx.x), VocabularyScan{op.target.cols});
+  const auto request = static_cast<int>(blockIdx.x);
+  const VerifyResult result = op.rule(BlockTeam{}, request, Dice{op.proposals.segments[request].key});
   if (threadIdx.x == 0) op.verify_results[blockIdx.x] = result;
 }
 

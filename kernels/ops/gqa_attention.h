@@ -34,7 +34,7 @@ struct HeadGroups {
 struct GqaAttention {
   Matrix<const Bf16> queries;  // [rows, heads * head_dim]
   HeadGroups heads;
-  KvCache cache;  // one layer
+  GqaCache cache;  // one layer
   Sequences sequences;
   /// For prefill: each request's own rows, and the others are not written. If empty, requests have equal blocks of
   /// rows, and a padding request's output is zero.

@@ -2,24 +2,12 @@
 
 #include "kernels/candidate.h"
 #include "kernels/matrix.h"
-#include "kernels/random.h"
 #include "kernels/weight.h"
 
 namespace dspark {
 
 /// The GPU keeps the embeddings of eight requests in shared memory.
 inline constexpr int kMaxGpuMarkovRank = 4096;
-
-/// How one request picks its drafts in one round.
-struct Sampler {
-  uint64_t key = 0;
-  /// 0: greedy.
-  float temperature = 0;
-
-  DSPARK_HOST_DEVICE float score(float logit, int step, int32_t token) const {
-    return temperature == 0 ? logit : logit / temperature + gumbel_noise(random_bits(key, step), token);
-  }
-};
 
 /// Consecutive draft positions, for one rank's share of the vocabulary. At each:
 ///   logits = scale (base + projection embedding[previous token]), and best = max(best, the top-scoring token).
@@ -35,7 +23,6 @@ struct MarkovChain {
   Matrix<const Bf16> embedding;  // [whole vocabulary, rank]; a rank of 0 means no bias
   Weight projection;             // [share, rank], in any format but MXFP4; multiplied as by Linear
   float scale = 1;
-  const Sampler* samplers = nullptr;    // [requests]
   const Candidate* previous = nullptr;  // [requests]
   Candidate* best = nullptr;            // [requests]
   Matrix<float> logits;                 // optional, [requests, share]
@@ -56,14 +43,10 @@ struct MarkovChain {
   DSPARK_HOST_DEVICE Candidate candidate(int request, int col, float sum) const {
     const float logit = scale * sum;
     if (logits) logits.row(request)[col] = logit;
-    return rank(request, col, logit);
+    return rank(col, logit);
   }
 
-  /// A logit of the first step, as the request's sampler scores it.
-  DSPARK_HOST_DEVICE Candidate rank(int request, int col, float logit) const {
-    const int32_t token = vocabulary.begin + col;
-    return make_candidate(samplers[request].score(logit, first_step, token), token);
-  }
+  constexpr Candidate rank(int col, float logit) const { return make_candidate(logit, vocabulary.begin + col); }
 };
 
 }  // namespace dspark

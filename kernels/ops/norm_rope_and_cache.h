@@ -24,7 +24,7 @@ struct NormRopeAndCache {
   Parameters query;
   Parameters key;
   Parameters value;
-  KvCache cache;
+  GqaCache cache;
 
   /// One head of one row.
   struct Head {
@@ -39,7 +39,7 @@ struct NormRopeAndCache {
   };
 
   constexpr int heads_per_layer() const { return heads + 2 * cache.heads; }
-  constexpr int heads_per_row() const { return rows.tables * cache.layers * heads_per_layer(); }
+  constexpr int heads_per_row() const { return cache.layers * heads_per_layer(); }
 
   DSPARK_HOST_DEVICE Head head(int row, int index) const {
     const int layer = index / heads_per_layer();
@@ -51,8 +51,9 @@ struct NormRopeAndCache {
     Head found{qkv.row(row) + index * cache.head_dim, own.bias, own.norm, part, is_query};
     if (own.bias != nullptr) found.bias += (layer * (is_query ? heads : cache.heads) + own_index) * cache.head_dim;
     if (own.norm.weight != nullptr) found.norm.weight += layer * cache.head_dim;
-    if (const int slot = rows.slot(layer / cache.layers, row); !is_query && slot != kNoSlot) {
-      found.cached = cache.row(layer % cache.layers, own_index, slot);
+    const CachedLayer home = cache.place(layer);
+    if (const int slot = rows.slot(home.table, row); !is_query && slot != kNoSlot) {
+      found.cached = cache.row(own_index, slot, home);
     }
     return found;
   }

@@ -58,17 +58,16 @@ struct Rescore {
     return of(request, token_of(estimate.best[request]) - estimate.vocabulary.begin);
   }
 
-  // A score never falls as its logit rises, noise or no noise, so a bound on one bounds the other.
   DSPARK_HOST_DEVICE Candidate at_worst(const Estimate& e, Lengths lengths) const {
-    return estimate.rank(e.request, e.col, fmaxf(e.logit - doubt(e, lengths), -INFINITY));
+    return estimate.rank(e.col, fmaxf(e.logit - doubt(e, lengths), -INFINITY));
   }
   DSPARK_HOST_DEVICE Candidate at_best(const Estimate& e, Lengths lengths) const {
-    return estimate.rank(e.request, e.col, e.logit + doubt(e, lengths));
+    return estimate.rank(e.col, e.logit + doubt(e, lengths));
   }
 
   /// From the two products in fp32.
-  DSPARK_HOST_DEVICE Candidate exactly(int request, int col, float base, float bias) const {
-    return estimate.rank(request, col, estimate.scale * (to_float(to_bf16(base)) + bias));
+  DSPARK_HOST_DEVICE Candidate exactly(int col, float base, float bias) const {
+    return estimate.rank(col, estimate.scale * (to_float(to_bf16(base)) + bias));
   }
 
  private:

@@ -19,7 +19,6 @@ struct RopeAndCache {
   Matrix<const Bf16> queries;
   Matrix<Bf16> rotated_queries;
 
-  constexpr int layers() const { return rows.tables * cache.layers; }
   constexpr const Bf16* query(int row, int head) const { return rope_part(queries, row, head); }
   constexpr Bf16* rotated_query(int row, int head) const { return rope_part(rotated_queries, row, head); }
 

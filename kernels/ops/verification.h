@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/names.h"
+#include "kernels/ops/sampling.h"
 #include "kernels/random.h"
 #include "kernels/segment.h"
 #include "kernels/verify_result.h"
@@ -52,13 +53,40 @@ struct VerifyGreedy {
   }
 };
 
-/// softmax(logits / temperature) over the nucleus: the highest logits that hold `top_p` of the mass, and any that tie
-/// with the least of them. A row with a NaN or no finite maximum becomes all NaN.
+/// Which tokens a target may sample, by transformers' rules and in its order. Tokens that tie stay together.
+struct Truncation {
+  /// 0: any number.
+  int top_k = 0;
+  /// Of the mass that top-k leaves.
+  float top_p = 1;
+  /// Of the highest probability.
+  float min_p = 0;
+};
+
+/// softmax(logits / temperature) over the tokens that are left. A row with a NaN or no finite maximum becomes all NaN.
 struct Softmax {
   Matrix<const Bf16> logits;  // [rows, vocabulary]
   float temperature = 1;
-  float top_p = 1;
+  Truncation truncation;
   Matrix<float> probabilities;
+};
+
+/// The random choices of one request's verification.
+struct Dice {
+  uint64_t key = 0;
+
+  /// Whether a draw of its own for draft `index` falls below `chance`: never at 0, and always at 1.
+  constexpr bool passes(int index, float chance) const {
+    return static_cast<float>(random_bits(key, 1 + index) >> 40) * 0x1p-24F < chance;
+  }
+
+  /// An index, in proportion to its weight.
+  template <class Team>
+  DSPARK_HOST_DEVICE int32_t pick(const Team& team, const float* weights, int count) const {
+    return token_of(team.max(count, [&](int i) {
+      return weights[i] > 0 ? make_candidate(logf(weights[i]) + gumbel_noise(random_bits(key, 0), i), i) : 0;
+    }));
+  }
 };
 
 enum class Verification : uint8_t { kToken, kBlock };
@@ -73,27 +101,35 @@ inline constexpr std::array kNames<Verification>{"token", "block"};
 struct VerifySampled {
   Verification method = Verification::kToken;
   Proposals proposals;
-  Matrix<const float> target;              // p: [rows, vocabulary]
-  Matrix<const float> drafter;             // q, in the same rows
+  /// p: [rows, vocabulary]. The row that gives the next token is overwritten.
+  Matrix<float> target;
+  /// q: [any, drafts], in the row of each segment's `state`.
+  Matrix<const Distribution> drafter;
   VerifyResult* verify_results = nullptr;  // [requests]
 
-  /// The rule, for both devices. `scan.sum(f)` and `scan.max(f)` reduce f(token) over the vocabulary.
-  template <class Scan>
-  DSPARK_HOST_DEVICE VerifyResult rule(int request, const Scan& scan) const {
+  /// The rule, for both devices. A test's `dice` can walk through every outcome.
+  template <class Team, class AnyDice>
+  DSPARK_HOST_DEVICE VerifyResult rule(const Team& team, int request, const AnyDice& dice) const {
     const int drafts = proposals.drafts(request);
     if (drafts < 0) return kVerifyFailed;
     for (int k = 0; k <= drafts; ++k) {
-      if (std::isnan(*target.row(proposals.row(request, k)))) return kVerifyFailed;
+      if (std::isnan(*p(request, k))) return kVerifyFailed;
     }
-    const Prefix prefix = method == Verification::kToken ? accept_tokens(request) : accept_block(request, scan);
 
-    // Where rounding leaves no excess, or no draft was refused, the token comes from p itself.
-    Excess weights = excess(request, prefix);
-    if (prefix.length == drafts || !(scan.sum(weights) > 1e-8F)) weights = {1, weights.p, nullptr};
-    const uint64_t key = random_bits(proposals.segments[request].key, 0);
-    const Candidate next =
-        scan.max([&](int32_t token) { return make_candidate(logf(weights(token)) + gumbel_noise(key, token), token); });
-    return make_verify_result(prefix.length, token_of(next));
+    const Prefix prefix =
+        method == Verification::kToken ? accept_tokens(team, request, dice) : accept_block(team, request, dice);
+    float* weights = p(request, prefix.length);
+    if (prefix.length < drafts) {
+      // max(share p - q, 0), but for a trace of p, which decides if rounding leaves no excess.
+      const Distribution& refused = q(request, prefix.length);
+      team.sync();
+      team.for_each(refused.size, [&](int i) {
+        float& weight = weights[refused.entries[i].token];
+        weight = fmaxf(weight - refused.entries[i].probability / prefix.share, 0x1p-60F * weight);
+      });
+      team.sync();
+    }
+    return make_verify_result(prefix.length, dice.pick(team, weights, target.cols));
   }
 
  private:
@@ -103,50 +139,49 @@ struct VerifySampled {
     float share = 1;
   };
 
-  /// max(share p - q, 0)
-  struct Excess {
-    float share;
-    const float* p;
-    const float* q;
-
-    DSPARK_HOST_DEVICE float operator()(int32_t token) const {
-      return q == nullptr ? p[token] : fmaxf(share * p[token] - q[token], 0);
-    }
-  };
-
-  constexpr Excess excess(int request, Prefix prefix) const {
-    const int row = proposals.row(request, prefix.length);
-    return {prefix.share, target.row(row), drafter.row(row)};
+  constexpr float* p(int request, int index) const { return target.row(proposals.row(request, index)); }
+  constexpr const Distribution& q(int request, int index) const {
+    return drafter.row(proposals.segments[request].state)[index];
   }
 
-  constexpr float ratio(int request, int index) const {
-    const int row = proposals.row(request, index);
+  template <class Team>
+  DSPARK_HOST_DEVICE float ratio(const Team& team, int request, int index) const {
+    const Distribution& drawn = q(request, index);
     const int32_t token = proposals.draft(request, index);
-    return target.row(row)[token] == 0 ? 0 : target.row(row)[token] / drafter.row(row)[token];
+    const float claimed =
+        team.sum(drawn.size, [&](int i) { return drawn.entries[i].token == token ? drawn.entries[i].probability : 0; });
+    return p(request, index)[token] == 0 ? 0 : p(request, index)[token] / claimed;
   }
 
-  /// Whether a draw of its own for draft `index` falls below `chance`: never at 0, and always at 1.
-  constexpr bool passes(int request, int index, float chance) const {
-    return static_cast<float>(random_bits(proposals.segments[request].key, 1 + index) >> 40) * 0x1p-24F < chance;
+  /// The sum of max(share p - q, 0), from q's tokens alone. It is summed in integers, since they come in any order.
+  template <class Team>
+  DSPARK_HOST_DEVICE float excess(const Team& team, int request, Prefix prefix) const {
+    const Distribution& drawn = q(request, prefix.length);
+    const uint64_t overlap = team.sum(drawn.size, [&](int i) {
+      const float mass = prefix.share * p(request, prefix.length)[drawn.entries[i].token];
+      return static_cast<uint64_t>(0x1p50F * fminf(mass, drawn.entries[i].probability));
+    });
+    return fmaxf(prefix.share - 0x1p-50F * static_cast<float>(overlap), 0);
   }
 
-  constexpr Prefix accept_tokens(int request) const {
+  template <class Team, class AnyDice>
+  DSPARK_HOST_DEVICE Prefix accept_tokens(const Team& team, int request, const AnyDice& dice) const {
     int k = 0;
-    while (k < proposals.drafts(request) && passes(request, k, ratio(request, k))) ++k;
+    while (k < proposals.drafts(request) && dice.passes(k, ratio(team, request, k))) ++k;
     return {k, 1};
   }
 
-  template <class Scan>
-  DSPARK_HOST_DEVICE Prefix accept_block(int request, const Scan& scan) const {
+  template <class Team, class AnyDice>
+  DSPARK_HOST_DEVICE Prefix accept_block(const Team& team, int request, const AnyDice& dice) const {
     Prefix longest;
     for (Prefix prefix; prefix.length < proposals.drafts(request) && prefix.share > 0;) {
-      prefix = {prefix.length + 1, fminf(1, prefix.share * ratio(request, prefix.length))};
+      prefix = {prefix.length + 1, fminf(1, prefix.share * ratio(team, request, prefix.length))};
       float chance = prefix.share;
       if (prefix.length < proposals.drafts(request) && prefix.share < 1) {
-        const float mass = scan.sum(excess(request, prefix));
-        chance = mass / (mass + 1 - prefix.share);
+        const float mass = excess(team, request, prefix);
+        chance = mass / (mass + (1 - prefix.share));
       }
-      if (passes(request, prefix.length - 1, chance)) longest = prefix;
+      if (dice.passes(prefix.length - 1, chance)) longest = prefix;
     }
     return longest;
   }

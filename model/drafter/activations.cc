@@ -1,5 +1,7 @@
 #include "model/drafter/activations.h"
 
+#include "dspark/drafter.h"
+
 namespace dspark {
 
 ContextActivations ContextActivations::allocate(Arena& arena, const DrafterConfig& config, const ShardShape& shape,
@@ -20,7 +22,9 @@ ContextActivations ContextActivations::first_rows(int rows) const {
   return a;
 }
 
-Activations Activations::allocate(Arena& arena, const ShardShape& shape, int rows, Extras extras) {
+Activations Activations::allocate(Arena& arena, const ShardShape& shape, int requests, int block_rows, Extras extras) {
+  const int rows = requests * block_rows;
+  const int certified = extras.certified_argmax ? kMaxCertifiedRequests : 0;
   const auto of_width = [&](int cols) { return arena.matrix<Bf16>(rows, cols); };
   const int vocabulary = padded(shape.draft_vocabulary);
   const bool fp8 = shape.format == WeightFormat::kFp8;
@@ -32,7 +36,8 @@ Activations Activations::allocate(Arena& arena, const ShardShape& shape, int row
           .mlp = MlpActivations::allocate(arena, rows, padded(shape.mlp), shape.format),
           .base_logits = of_width(vocabulary),
           .logits = arena.matrix<float>(rows, extras.logits ? vocabulary : 0),
-          .estimates = arena.matrix<float>(kMaxCertifiedRequests, extras.certified_argmax ? vocabulary : 0),
+          .step_logits = arena.matrix<float>(extras.sampling ? requests : certified, vocabulary),
+          .support = arena.matrix<Candidate>(extras.sampling ? rows : 0, kMaxDistributionSize),
           .rescored = arena.array<uint64_t>(extras.certified_argmax ? 1 : 0)};
 }
 

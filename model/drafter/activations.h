@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/candidate.h"
 #include "model/drafter/drafter_shape.h"
 #include "model/layers/mlp.h"
 
@@ -25,11 +26,12 @@ struct Activations {
   /// What only some ways of running need room for.
   struct Extras {
     bool logits = false;
+    bool sampling = false;
     bool batch_invariant = false;
     bool certified_argmax = false;
   };
 
-  static Activations allocate(Arena& arena, const ShardShape& shape, int rows, Extras extras);
+  static Activations allocate(Arena& arena, const ShardShape& shape, int requests, int block_rows, Extras extras);
   Activations first_rows(int rows) const;
 
   Matrix<Bf16> residual;
@@ -42,9 +44,12 @@ struct Activations {
   Matrix<Bf16> base_logits;
   Matrix<float> logits;  // only if kept
 
-  // Only for the certified argmax.
-  Matrix<float> estimates;       // one step's
-  uint64_t* rescored = nullptr;  // since the start
+  /// One step's, with a row for each request: for sampling, or the certified argmax's estimates.
+  Matrix<float> step_logits;
+  /// Only for sampling: as SampledStep's, for each draft of each request.
+  Matrix<Candidate> support;
+  /// Only for the certified argmax: the tokens scored again since the start.
+  uint64_t* rescored = nullptr;
 };
 
 }  // namespace dspark

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/ops/emit_drafts.h"
 #include "kernels/ops/rescore.h"
 #include "model/drafter/activations.h"
 #include "model/drafter/pass.h"
@@ -7,15 +8,18 @@
 namespace dspark {
 
 /// The LM head, the Markov chain and the confidence head. Each rank scores its share of the vocabulary, and ranks
-/// exchange only their best candidate for each position.
+/// exchange only a few values for each position.
 class DraftHeads {
  public:
   explicit DraftHeads(const Parts& parts);
 
-  /// From the final hidden states in `a.normed` to the batch's results.
+  /// From the final hidden states in `a.normed` to the batch's chain.
   void forward(const Pass& pass, const Activations& a) const;
+  /// The operation that turns the chain into results, less what the plan and the caller add.
+  EmitDrafts emission(const Batch& batch, const Activations& a) const;
 
  private:
+  void sample(const Pass& pass, const Activations& a, MarkovChain step) const;
   /// Takes one step with estimates from the coarse copies, then settles it.
   void certify(const Pass& pass, const Activations& a, const MarkovChain& step, Matrix<const Bf16> hidden) const;
 
@@ -23,6 +27,7 @@ class DraftHeads {
   Range vocabulary_;
   const int32_t* tokens_;
   int first_id_;
+  int rank_;
   bool whole_vocabulary_;
   float logit_scale_;
   Weight lm_head_;

@@ -20,6 +20,7 @@ class DrafterModel {
 
   /// Runs the batch's blocks and draws their drafts.
   void draft(const Pass& pass, const Activations& a) const;
+  const DraftHeads& heads() const { return heads_; }
 
  private:
   ContextEncoder context_;

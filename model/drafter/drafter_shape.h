@@ -11,7 +11,8 @@ namespace dspark {
 struct ShardShape {
   /// `window` caps the context rows that each layer sees, beyond the config's own windows.
   ShardShape(const DrafterConfig& config, Shard shard, WeightFormat weights, std::optional<int> window = {})
-      : ranks(shard.ranks),
+      : rank(shard.rank),
+        ranks(shard.ranks),
         format(weights),
         attention(config.attention, shard, weights, cache_layout(config, window)),
         mlp(shard.part(config.mlp, weights)),
@@ -30,6 +31,7 @@ struct ShardShape {
     return CacheLayout(std::move(layers));
   }
 
+  int rank;
   int ranks;
   WeightFormat format;
   AttentionShard attention;

@@ -106,9 +106,9 @@ WeightTable drafter_weights(const DrafterConfig& config, const ShardShape& shape
 
 DrafterFiles::DrafterFiles(const WeightTable& table, const DrafterConfig& config, const std::filesystem::path& folder,
                            const std::filesystem::path& target)
-    : weights(
+    : WeightFiles(
           table, folder, target,
           [&](std::string_view name) { return config.has_reduced_vocabulary() && (name == "d2t" || name == "t2d"); }),
-      draft_tokens(read_draft_tokens(weights.checkpoint(), config)) {}
+      draft_tokens(read_draft_tokens(checkpoint(), config)) {}
 
 }  // namespace dspark

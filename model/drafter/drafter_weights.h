@@ -10,11 +10,10 @@ namespace dspark {
 WeightTable drafter_weights(const DrafterConfig& config, const ShardShape& shape, bool certified_argmax);
 
 /// That table's tensors, found and checked. `target` is opened only for what `folder` lacks.
-struct DrafterFiles {
+struct DrafterFiles : WeightFiles {
   DrafterFiles(const WeightTable& table, const DrafterConfig& config, const std::filesystem::path& folder,
                const std::filesystem::path& target);
 
-  WeightFiles weights;
   /// Only for a reduced vocabulary: the token of each draft id.
   std::vector<int32_t> draft_tokens;
 };

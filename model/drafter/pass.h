@@ -7,6 +7,7 @@
 #include "kernels/ops/emit_drafts.h"
 #include "kernels/ops/markov_chain.h"
 #include "kernels/ops/rope_and_cache.h"
+#include "kernels/ops/sampling.h"
 #include "model/drafter/draft_vocabulary.h"
 #include "model/drafter/drafter_shape.h"
 #include "model/layers/blocks.h"
@@ -37,19 +38,26 @@ struct Batch {
   Rows context;
   /// One for each request.
   Blocks blocks;
+  int drafts = 0;
+  /// Null in a greedy round.
   const Sampler* samplers = nullptr;
-  /// [1 + drafts, requests]: the anchors, then zeros for each step's winners.
-  Matrix<Candidate> chain;
-  /// [drafts, requests]: more zeros, for the certified argmax's best estimates.
-  Matrix<Candidate> favourites;
-  DraftToken* results = nullptr;
+  /// [candidate_rows(), requests]: the anchors, then zeros.
+  Matrix<Candidate> candidates;
+
+  /// The anchors, each step's winners, and then what each step counts in: two rows for each rank, and one more.
+  static int candidate_rows(int drafts, int ranks) { return 1 + drafts + drafts * (2 * ranks + 1); }
+  Matrix<Candidate> chain() const { return candidates.first_rows(1 + drafts); }
+  Matrix<Candidate> tallies(int step) const {
+    const int each = (candidates.rows - 1 - drafts) / drafts;
+    return candidates.row_range(Range{0, each}.moved(1 + drafts + step * each));
+  }
 };
 
 /// What a forward pass runs on, and over.
 struct Pass {
   Operations& ops;
   Group& group;
-  CacheMemory cache;
+  CacheView cache;
   Batch batch;
 };
 

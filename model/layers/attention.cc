@@ -36,9 +36,12 @@ AttentionActivations AttentionShard::allocate(Arena& arena, int rows, bool batch
   return {.gqa = std::get<GqaShard>(kind).allocate(arena, rows, batch_invariant)};
 }
 
-CacheMemory AttentionShard::allocate_cache(Arena& arena, int pages, CacheFormat format) const {
-  return {arena.array<std::byte>(int64_t{pages} * kPageSize * bytes_per_token(format)), layout.layers_per_page(),
-          pages * layout.tables() * kPageSize, format};
+CacheLayerSpec AttentionShard::cache_layer(int place, CacheFormat format) const {
+  const auto* gqa = std::get_if<GqaShard>(&kind);
+  CacheLayerSpec spec{.heads = gqa != nullptr ? gqa->groups.kv_heads() : 1};
+  spec.row_bytes = static_cast<int>(row_bytes(format) / spec.heads);
+  if (const int reach = layout.layers()[place].mask.reach(); reach != kNoWindow) spec.window = reach;
+  return spec;
 }
 
 Range AttentionShard::heads() const {
@@ -50,7 +53,7 @@ int AttentionShard::kv_width() const {
 }
 
 int64_t AttentionShard::row_bytes(CacheFormat format) const {
-  return std::visit([&](const auto& shard) { return shard.cache({nullptr, 1, 1, format}).bytes(); }, kind);
+  return std::visit([&](const auto& shard) { return shard.token_bytes(format); }, kind);
 }
 
 int AttentionShard::value_width() const {
@@ -69,17 +72,18 @@ Attention::Attention(const AttentionShard& shard, const Weights& weights, int la
                      float epsilon)
     : kind_(make_layer(shard, weights,
                        {.layer = layer, .rope = rope, .scale = static_cast<float>(scale), .epsilon = epsilon})),
-      table_(shard.layout.place_of(layer) / shard.layout.layers_per_page()) {}
+      place_(shard.layout.place_of(layer)) {}
 
-void Attention::forward(Operations& ops, const CacheMemory& memory, const Blocks& blocks, Activation<const Bf16> in,
+void Attention::forward(Operations& ops, const CacheView& cache, const Blocks& blocks, Activation<const Bf16> in,
                         const AttentionActivations& a, Matrix<Bf16> out) const {
-  if (const auto* mla = std::get_if<Mla>(&kind_)) mla->forward(ops, memory, blocks.under_table(table_), in, a.mla, out);
-  if (const auto* gqa = std::get_if<Gqa>(&kind_)) gqa->forward(ops, memory, blocks.under_table(table_), in, a.gqa, out);
+  const Blocks own = blocks.under_table(cache.places[place_].table);
+  if (const auto* mla = std::get_if<Mla>(&kind_)) mla->forward(ops, cache.layer(place_), own, in, a.mla, out);
+  if (const auto* gqa = std::get_if<Gqa>(&kind_)) gqa->forward(ops, cache.layer(place_), own, in, a.gqa, out);
 }
 
-void Attention::write_context(Operations& ops, const CacheMemory& memory, const Rows& rows, Activation<const Bf16> in,
+void Attention::write_context(Operations& ops, const CacheView& cache, const Rows& rows, Activation<const Bf16> in,
                               Matrix<Bf16> scratch) const {
-  std::visit([&](const auto& layer) { layer.write_context(ops, memory, rows, in, scratch); }, kind_);
+  std::visit([&](const auto& layer) { layer.write_context(ops, cache.memory, rows, in, scratch); }, kind_);
 }
 
 Rope upload_rope(const RopeConfig& config, Arena& arena, Device& device) {

@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "dspark/step.h"
 #include "model/checkpoint/rope_config.h"
 #include "model/layers/cache_layout.h"
 #include "model/layers/gqa.h"
@@ -25,8 +26,8 @@ struct AttentionShard {
   /// matrix, so that a drafter's context takes all layers' key and value rows in one GEMM with no second copy.
   void add_weights(WeightTable& table, std::string_view prefix, int hidden) const;
   AttentionActivations allocate(Arena& arena, int rows, bool batch_invariant) const;
-  /// The pool in which every page table can hold so many pages.
-  CacheMemory allocate_cache(Arena& arena, int pages, CacheFormat format) const;
+  /// What a token takes of the layer at this place in the layout.
+  CacheLayerSpec cache_layer(int place, CacheFormat format) const;
 
   Range heads() const;
   /// Of one layer, for one token: the keys and values that it projects, and their size in the cache.
@@ -51,15 +52,15 @@ class Attention {
             float epsilon);
 
   /// Writes the blocks' own cache rows. `out` is this rank's term of the layer's output.
-  void forward(Operations& ops, const CacheMemory& memory, const Blocks& blocks, Activation<const Bf16> in,
+  void forward(Operations& ops, const CacheView& cache, const Blocks& blocks, Activation<const Bf16> in,
                const AttentionActivations& a, Matrix<Bf16> out) const;
   /// Writes the cache rows of all the model's layers from the same input. `scratch` is [rows, layers * kv_width()].
-  void write_context(Operations& ops, const CacheMemory& memory, const Rows& rows, Activation<const Bf16> in,
+  void write_context(Operations& ops, const CacheView& cache, const Rows& rows, Activation<const Bf16> in,
                      Matrix<Bf16> scratch) const;
 
  private:
   std::variant<Mla, Gqa> kind_;
-  int table_;
+  int place_;
 };
 
 /// Puts the config's frequencies into `arena`, on `device`.

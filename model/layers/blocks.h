@@ -4,6 +4,7 @@
 
 #include "kernels/attention.h"
 #include "kernels/cache.h"
+#include "kernels/page_tables.h"
 #include "kernels/rope.h"
 #include "kernels/segment.h"
 
@@ -18,6 +19,11 @@ struct Blocks {
   Sequences sequences;
   /// Only for attention that takes whole prompts: each sequence's own rows, in place of equal blocks.
   Segments prompts;
+
+  static Blocks of(const BlockPlan& plan, const int32_t* tokens) {
+    return {
+        {plan.rows, plan.positions, plan.slots}, tokens, {plan.sequences, plan.lengths, plan.page_starts, plan.pages}};
+  }
 
   int rows_each() const { return rows.count / sequences.count; }
 

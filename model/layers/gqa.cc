@@ -79,7 +79,7 @@ void Gqa::forward(Operations& ops, const CacheMemory& memory, const Blocks& bloc
   prepare.rows = blocks.rows;
   prepare.qkv = a.qkv;
   prepare.heads = shard_.heads.size();
-  prepare.cache = shard_.cache(memory).layer(setup_.place % memory.layers);
+  prepare.cache = shard_.cache(memory);
 
   ops.run(Linear{in, to_qkv_.only(setup_.place), a.qkv});
   ops.run(prepare);

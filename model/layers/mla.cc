@@ -108,7 +108,7 @@ Mla::Mla(const MlaShard& shard, const Weights& weights, const AttentionSetup& se
 
 void Mla::forward(Operations& ops, const CacheMemory& memory, const Blocks& blocks, Activation<const Bf16> in,
                   const MlaActivations& a, Matrix<Bf16> out) const {
-  const LatentCache cache = shard_.cache(memory).layer(setup_.place % memory.layers);
+  const LatentCache cache = shard_.cache(memory);
   const int query_rank = shard_.own.query_rank;
   const Matrix<Bf16> cache_rows = a.latents.columns({query_rank, a.latents.cols});
   const Matrix<Bf16> values = a.values.columns({shard_.value_padding, a.values.cols});

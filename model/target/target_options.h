@@ -17,7 +17,7 @@ enum class ForgetGate : uint8_t { kLowRank, kComposed };
 template <>
 inline constexpr std::array kNames<ForgetGate>{"low_rank", "composed"};
 
-/// The `target` keys that only a running target reads. DrafterOptions has the other two.
+/// The `target` keys that only a running target reads. A drafter reads the other two.
 struct TargetOptions {
   TargetWeights weights = TargetWeights::kStored;
   ForgetGate forget_gate = ForgetGate::kLowRank;

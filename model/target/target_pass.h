@@ -4,6 +4,7 @@
 
 #include "collectives/group.h"
 #include "kernels/ops/delta_attention.h"
+#include "kernels/ops/sampling.h"
 #include "model/layers/blocks.h"
 #include "model/target/target_shape.h"
 #include "model/weights/weights.h"
@@ -26,7 +27,7 @@ struct TargetParts {
 struct TargetPass {
   Operations& ops;
   Group& group;
-  CacheMemory cache;
+  CacheView cache;
   DeltaMemory memory;
   DeltaForm form = DeltaForm::kRecurrent;
 
@@ -37,6 +38,8 @@ struct TargetPass {
   const int32_t* last_rows = nullptr;
   /// One for each segment, zero at first.
   VerifyResult* verify_results = nullptr;
+  /// Only for sampling: what the drafts were drawn from, in the row of each segment's `state`.
+  Matrix<const Distribution> distributions;
 };
 
 }  // namespace dspark

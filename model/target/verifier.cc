@@ -14,8 +14,7 @@ VerifierActivations VerifierActivations::allocate(Arena& arena, const TargetConf
   VerifierActivations a{.last_states = arena.matrix<Bf16>(rows, shape.hidden),
                         .own_logits = arena.matrix<Bf16>(rows, width),
                         .best = arena.array<Candidate>(rows),
-                        .target_probabilities = arena.matrix<float>(rows, distribution),
-                        .draft_probabilities = arena.matrix<float>(rows, distribution)};
+                        .probabilities = arena.matrix<float>(rows, distribution)};
   if (decoding.samples() || decoding.keeps_logits) {
     a.logits = shape.shard.ranks == 1 ? a.own_logits : arena.matrix<Bf16>(rows, width);
   }
@@ -24,8 +23,7 @@ VerifierActivations VerifierActivations::allocate(Arena& arena, const TargetConf
 
 VerifierActivations VerifierActivations::first_rows(int rows) const {
   VerifierActivations a = *this;
-  a.last_states.rows = a.own_logits.rows = a.logits.rows = rows;
-  a.target_probabilities.rows = a.draft_probabilities.rows = rows;
+  a.last_states.rows = a.own_logits.rows = a.logits.rows = a.probabilities.rows = rows;
   return a;
 }
 
@@ -58,10 +56,8 @@ void Verifier::forward(const TargetPass& pass, Matrix<const Bf16> states, const 
     return;
   }
   if (shard_.rank == 0) {
-    ops.run(
-        Softmax{a.logits.columns({0, vocabulary_}), decoding_.temperature, decoding_.top_p, a.target_probabilities});
-    ops.run(VerifySampled{decoding_.verification, proposals, a.target_probabilities, a.draft_probabilities,
-                          pass.verify_results});
+    ops.run(Softmax{a.logits.columns({0, vocabulary_}), decoding_.temperature, decoding_.truncation, a.probabilities});
+    ops.run(VerifySampled{decoding_.verification, proposals, a.probabilities, pass.distributions, pass.verify_results});
   }
   pass.group.argmax({pass.verify_results, pass.segments.size()});
 }

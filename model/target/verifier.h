@@ -9,7 +9,7 @@ namespace dspark {
 struct Decoding {
   /// 0: greedy.
   float temperature = 0;
-  float top_p = 1;
+  Truncation truncation;
   Verification verification = Verification::kBlock;
   /// Whether greedy decoding too leaves whole rows of logits on every rank.
   bool keeps_logits = false;
@@ -29,15 +29,14 @@ struct VerifierActivations {
   /// Only for sampling, or if kept. A lone rank's are its own.
   Matrix<Bf16> logits;
   Candidate* best = nullptr;
-  // Only for sampling, on rank 0. The drafter's probabilities are an input.
-  Matrix<float> target_probabilities;
-  Matrix<float> draft_probabilities;
+  /// Only for sampling, on rank 0.
+  Matrix<float> probabilities;
 };
 
 /// The LM head, and the verify result on each request's drafts.
 ///
 /// Greedy ranks exchange one candidate for each row. Top-p needs whole rows, so sampling gathers the logits. Then rank
-/// 0 alone rules: no other needs the drafter's probabilities, and ranks cannot sample apart.
+/// 0 alone rules, so that ranks cannot sample apart.
 class Verifier {
  public:
   Verifier(const TargetParts& parts, const Decoding& decoding);

@@ -8,6 +8,32 @@
 `dspark.hf` drafts for a transformers model.
 """
 
-from dspark._native import Draft, Drafter, InputError, Request, RunError, __version__, connect
+from dspark._native import (
+    PAGE_TOKENS,
+    CacheFull,
+    Draft,
+    Drafter,
+    InputError,
+    Request,
+    RunError,
+    __version__,
+    connect,
+    page_keys,
+)
+from dspark._types import CacheLayer, Ranks, StepStatus
 
-__all__ = ["Draft", "Drafter", "InputError", "Request", "RunError", "__version__", "connect"]
+__all__ = [
+    "PAGE_TOKENS",
+    "CacheFull",
+    "CacheLayer",
+    "Draft",
+    "Drafter",
+    "InputError",
+    "Ranks",
+    "Request",
+    "RunError",
+    "StepStatus",
+    "__version__",
+    "connect",
+    "page_keys",
+]

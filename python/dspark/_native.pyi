@@ -4,7 +4,10 @@ from typing import Any, Literal, Protocol, SupportsIndex
 
 import numpy as np
 
+from dspark._types import CacheLayer, Ranks
+
 __version__: str
+PAGE_TOKENS: int
 
 class _Array(Protocol):
     """Anything with DLPack, on the host or the drafter's GPU."""
@@ -14,6 +17,9 @@ class _Array(Protocol):
 
 class InputError(ValueError):
     """A file, a setting or an argument is wrong. The call has changed nothing."""
+
+class CacheFull(InputError):
+    """The call may succeed once other requests have closed."""
 
 class RunError(RuntimeError):
     """A peer, a device or the server failed. The drafter is of no further use."""
@@ -26,6 +32,10 @@ class Draft:
         """Each token's predicted chance of being accepted, if those before it are. Empty without a confidence head."""
 
     @property
+    def distributions(self) -> list[dict[int, float]]:
+        """For each sampled token, those of its `probabilities` that are not 0: at most 1,024."""
+
+    @property
     def probabilities(self) -> np.ndarray[tuple[int, int], np.dtype[np.float32]] | None:
         """[tokens, vocabulary]: the distribution that each token was drawn from. None for a greedy draft."""
 
@@ -34,6 +44,19 @@ class Request:
 
     def extend(self, taps: _Array) -> None:
         """Append [rows, taps, hidden]: the positions that the target kept. The array is free again on return."""
+
+    @property
+    def length(self) -> int:
+        """Where the next `extend` begins: at first, the end of the shared pages, or `first_position`."""
+
+    def add_page_keys(self, keys: Sequence[Sequence[int]]) -> None:
+        """Key the pages that follow those with keys. It has no effect under a window, or where positions are left out."""
+
+    def reserve(self, tokens: int) -> None:
+        """Raise the reservation. `step` stores nothing beyond it."""
+
+    def confirm(self, length: int) -> None:
+        """Say how many positions the steps so far have stored. Its keyed pages below that can then be shared."""
 
     def close(self) -> None: ...
     def __enter__(self) -> Request: ...
@@ -51,11 +74,13 @@ class Drafter:
         lm_head: _Array | None = None,
         first_token: int = 0,
         tensor_parallel: bool = False,
+        ranks: Ranks | None = None,
         **settings: str | float | None,
     ) -> None:
         """Load a checkpoint into this process.
 
-        With `tensor_parallel`, each rank of mpirun or srun loads a shard, and all must make the same calls.
+        With `tensor_parallel`, each rank of mpirun or srun loads a shard, and all must make the same calls. With
+        `ranks`, each of those does, without MPI.
 
         `settings` are an experiment's `drafter` and `runtime` keys, and `taps`. `embedding` and `lm_head` are the
         caller's rows from `first_token` on. They are read in place where that is possible, and otherwise copied.
@@ -90,8 +115,21 @@ class Drafter:
     @property
     def max_positions(self) -> int: ...
     def can_reserve(self, tokens: int) -> bool: ...
-    def open(self, temperature: float = 0, seed: int = 0, *, reserve_tokens: int = 0) -> Request:
-        """Start a sequence. Up to a context of `reserve_tokens`, it never finds the cache full."""
+    def open(
+        self,
+        temperature: float = 0,
+        seed: int = 0,
+        *,
+        reserve_tokens: int = 0,
+        page_keys: Sequence[Sequence[int]] = (),
+        first_position: int = 0,
+        tenant: int = 0,
+    ) -> Request:
+        """Start a sequence. Up to a context of `reserve_tokens`, it never finds the cache full.
+
+        It shares the pages of `page_keys` that earlier requests of its `tenant` have left. Positions between those and
+        `first_position` are left out of its context.
+        """
 
     def propose(
         self, requests: Sequence[Request], anchors: Sequence[SupportsIndex], *, embeddings: _Array | None = None
@@ -100,6 +138,45 @@ class Drafter:
 
         `embeddings`, [requests, block_rows, hidden], stand in for those of each anchor and its mask tokens.
         """
+
+    def step(
+        self,
+        taps: _Array | Sequence[_Array],
+        *,
+        row_starts: _Array,
+        positions: _Array,
+        rejected: _Array | None = None,
+        anchors: _Array | None = None,
+        requests: Sequence[Request] = (),
+        block_tables: _Array | Sequence[_Array] | None = None,
+        temperatures: _Array | None = None,
+        seeds: _Array | None = None,
+        tokens: _Array | None = None,
+        confidence: _Array | None = None,
+        logits: _Array | None = None,
+        status: _Array | None = None,
+        output_rows: _Array | None = None,
+        stream: int | None = None,
+    ) -> None:
+        """Enqueue one pass on `stream`, by default PyTorch's current one: store the kept rows, and draft after them.
+
+        Every array lies on the drafter's device, and means what it does in dspark/step.h. The batch is `len(positions)`.
+        `taps` is [rows, taps, hidden], or a list of such arrays or of [rows, hidden] ones. `tokens`, `confidence`,
+        `logits` and `status` are written.
+        """
+
+    def cache_layers(self) -> list[CacheLayer]: ...
+    def bind_cache(self, layers: Sequence[_Array], tables: Sequence[int] | None = None) -> None:
+        """Replace the cache with the caller's: for each layer, [blocks, heads, block tokens, row] of any type.
+
+        `tables` says which of a step's `block_tables` each layer follows; by default, the first.
+        """
+
+    def reload(self, path: str | PathLike[str]) -> None:
+        """Replace the weights in place. Open requests keep their cache rows, but no later request shares them."""
+
+def page_keys(tokens: Sequence[SupportsIndex], salt: int = 0) -> list[list[int]]:
+    """A key for each whole page of PAGE_TOKENS tokens. `salt` stands for all else that their taps depend on."""
 
 def connect(
     address: str,

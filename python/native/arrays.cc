@@ -15,6 +15,8 @@ namespace nb = nanobind;
 /// cudaStreamLegacy, for CUDA and for DLPack alike.
 constexpr intptr_t kDefaultStream = 1;
 
+}  // namespace
+
 std::optional<FloatType> float_type(nb::dlpack::dtype type) {
   const auto is = [&](nb::dlpack::dtype_code code, uint8_t bits) {
     return type == nb::dlpack::dtype{static_cast<uint8_t>(code), bits, 1};
@@ -24,8 +26,6 @@ std::optional<FloatType> float_type(nb::dlpack::dtype type) {
   if (is(nb::dlpack::dtype_code::Float, 32)) return FloatType::kF32;
   return std::nullopt;
 }
-
-}  // namespace
 
 Array::Array(nb::handle given, const char* what) : what_(what) {
   // PyTorch does not export a tensor that requires a gradient, as a model's own weights do.

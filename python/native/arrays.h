@@ -2,11 +2,14 @@
 
 #include <nanobind/ndarray.h>
 
+#include <optional>
 #include <vector>
 
 #include "dspark/load.h"
 
 namespace dspark::python {
+
+std::optional<FloatType> float_type(nanobind::dlpack::dtype type);
 
 /// A caller's array, taken by DLPack and kept alive. One on a GPU is ordered on CUDA's default stream, which its
 /// owner makes wait for the stream that wrote it. Making or destroying one needs the GIL; the other calls do not.

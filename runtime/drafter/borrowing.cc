@@ -16,9 +16,9 @@ void for_each_loan(MaybeConstSpec& spec, const Visit& visit) {
   const auto offer = [&](std::string_view name, const BorrowedRows& lent, const char* what) {
     if (lent.data != nullptr) visit(*std::ranges::find(spec.weights, name, &WeightSpec::name), lent, what);
   };
-  offer("embed_tokens", spec.options.embedding, "the borrowed embedding");
+  offer("embed_tokens", spec.options().embedding, "the borrowed embedding");
   // A reduced LM head is always the drafter's own.
-  if (!spec.config.has_reduced_vocabulary()) offer("lm_head", spec.options.lm_head, "the borrowed LM head");
+  if (!spec.config.has_reduced_vocabulary()) offer("lm_head", spec.options().lm_head, "the borrowed LM head");
 }
 
 Taps rows_of(const BorrowedRows& lent, Range tokens) {
@@ -38,7 +38,7 @@ void check_memory(const BorrowedRows& lent, const Device& device, const char* wh
 
 }  // namespace
 
-void mark_lent_weights(ShardSpec& spec) {
+void mark_lent_weights(DrafterSpec& spec) {
   for_each_loan(spec, [&](WeightSpec& entry, const BorrowedRows& lent, const char* what) {
     if (entry.format != WeightFormat::kBf16) {
       refuse("{} is not quantised, but drafter.weights is {}; leave it to be read from target.path", what,
@@ -59,7 +59,7 @@ void mark_lent_weights(ShardSpec& spec) {
   });
 }
 
-void borrow_where_possible(ShardSpec& spec, const Device& device) {
+void borrow_where_possible(DrafterSpec& spec, const Device& device) {
   for_each_loan(spec, [&](WeightSpec& entry, const BorrowedRows& lent, const char* what) {
     check_memory(lent, device, what);
     const Taps rows = rows_of(lent, spec.shape.vocabulary);
@@ -72,7 +72,7 @@ void borrow_where_possible(ShardSpec& spec, const Device& device) {
   });
 }
 
-void copy_lent_rows(const ShardSpec& spec, const Weights& weights, Device& device, int threads) {
+void copy_lent_rows(const DrafterSpec& spec, const Weights& weights, Device& device, int threads) {
   // A stage pins as much host memory as it has rows.
   constexpr int kStageRows = 4096;
   for_each_loan(spec, [&](const WeightSpec& entry, const BorrowedRows& lent, const char* /*what*/) {

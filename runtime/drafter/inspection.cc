@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/parallel.h"
 #include "runtime/engine/download.h"
 
 namespace dspark {
@@ -38,41 +37,23 @@ std::vector<float> spread_logits(const std::vector<float>& logits, const Drafter
   return all;
 }
 
-void softmax(std::span<float> logits, float temperature) {
-  const float highest = std::ranges::max(logits);
-  double total = 0;
-  for (float& value : logits) {
-    value = std::exp((value - highest) / temperature);
-    total += value;
-  }
-  const auto scale = static_cast<float>(1 / total);
-  for (float& value : logits) value *= scale;
-}
-
 }  // namespace
 
-void inspect(const ShardSpec& spec, Rank& rank, const Activations& activations, const DraftVocabulary& draft_vocabulary,
-             int request, float temperature, Draft& draft) {
+void inspect(const DrafterEngine& engine, int request, Draft& draft) {
+  const DrafterSpec& spec = engine.spec();
+  const Activations& activations = engine.activations();
+  Device& device = engine.rank().device();
   const int end = (request + 1) * spec.block_rows();
   const Range rows{end - spec.draft_tokens(), end};
   const Range share = spec.shape.draft_vocabulary;
-  const size_t vocabulary = spec.config.vocabulary;
 
-  std::vector<float> logits =
-      gather_logits(download(rank.device(), activations.logits.row_range(rows).columns({0, share.size()})), rows.size(),
-                    share, spec.config.draft_vocabulary, rank.world());
-  if (spec.config.has_reduced_vocabulary()) logits = spread_logits(logits, spec.config, draft_vocabulary);
-  if (spec.options.inspect) {
-    draft.logits = logits;
-    const auto hidden = download(rank.device(), activations.normed.row_range(rows).columns({0, spec.config.hidden}));
-    draft.hidden.resize(hidden.size());
-    std::ranges::transform(hidden, draft.hidden.begin(), [](Bf16 value) { return to_float(value); });
-  }
-  if (spec.options.probabilities && temperature != 0) {
-    parallel_for(rank.threads(), rows.size(),
-                 [&](int64_t row) { softmax(std::span(logits).subspan(row * vocabulary, vocabulary), temperature); });
-    draft.probabilities = std::move(logits);
-  }
+  draft.logits = gather_logits(download(device, activations.logits.row_range(rows).columns({0, share.size()})),
+                               rows.size(), share, spec.config.draft_vocabulary, engine.rank().world());
+  if (spec.config.has_reduced_vocabulary())
+    draft.logits = spread_logits(draft.logits, spec.config, engine.vocabulary());
+  const auto hidden = download(device, activations.normed.row_range(rows).columns({0, spec.config.hidden}));
+  draft.hidden.resize(hidden.size());
+  std::ranges::transform(hidden, draft.hidden.begin(), [](Bf16 value) { return to_float(value); });
 }
 
 }  // namespace dspark

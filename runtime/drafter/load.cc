@@ -7,12 +7,13 @@
 #include <algorithm>
 #include <csignal>
 
+#include "collectives/gather_communicator.h"
 #include "collectives/mpi_communicator.h"
 #include "dspark/mpi.h"
+#include "dspark/ranks.h"
 #include "kernels/caller_gpu.h"
 #include "model/checkpoint/model_folder.h"
 #include "runtime/drafter/local_drafter.h"
-#include "runtime/drafter/lockstep.h"
 #include "runtime/settings/drafter_keys.h"
 #include "runtime/settings/setting.h"
 #include "runtime/settings/spelling.h"
@@ -26,9 +27,9 @@ std::string_view library_name(std::string_view key) {
   return name != "path" ? name : "";
 }
 
-void apply_setting(const std::string& name, const std::string& value, DrafterOptions& options) {
+void apply_setting(const std::string& name, const std::string& value, DrafterSetup& setup) {
   std::vector<std::string_view> names;
-  for_each_drafter_key(options, [&](std::string_view key, auto&& field, const auto&... limits) {
+  for_each_drafter_key(setup, [&](std::string_view key, auto&& field, const auto&... limits) {
     if (library_name(key).empty()) return;
     names.push_back(library_name(key));
     if (names.back() != name) return;
@@ -39,13 +40,13 @@ void apply_setting(const std::string& name, const std::string& value, DrafterOpt
   refuse("unknown setting '{:.80}'; the settings are {}", name, fmt::join(names, ", "));
 }
 
-DrafterOptions drafter_options(const std::filesystem::path& folder, const LoadOptions& options) {
-  DrafterOptions drafter{.path = find_model(folder), .target = find_model(options.target)};
-  for (const auto& [name, value] : options.settings) apply_setting(name, value, drafter);
-  drafter.expect_any_verifier();
-  drafter.embedding = options.embedding;
-  drafter.lm_head = options.lm_head;
-  return drafter;
+DrafterSetup setup_of(const std::filesystem::path& folder, const LoadOptions& options) {
+  DrafterSetup setup{.drafter = {.path = find_model(folder),
+                                 .target = find_model(options.target),
+                                 .embedding = options.embedding,
+                                 .lm_head = options.lm_head}};
+  for (const auto& [name, value] : options.settings) apply_setting(name, value, setup);
+  return setup;
 }
 
 /// Called by every rank, since each has a caller of its own.
@@ -57,10 +58,14 @@ void check_same_settings(std::map<std::string, std::string> settings, Communicat
   refuse("rank {} has the settings {}, but rank 0 has {}; only gpu may differ", other - all.begin(), *other, all[0]);
 }
 
-std::unique_ptr<Drafter> load_into(std::unique_ptr<Communicator> world, DrafterOptions options) {
-  const CallersGpu callers(options.device);
-  if (!options.gpu && options.device != DeviceKind::kCpu) options.gpu = current_gpu();
-  return std::make_unique<LocalDrafter>(options, std::move(world));
+std::unique_ptr<Drafter> load_into(std::unique_ptr<Communicator> world, const std::filesystem::path& folder,
+                                   const LoadOptions& options) {
+  check_same_settings(options.settings, *world);
+  DrafterSetup setup;
+  world->agree([&] { setup = setup_of(folder, options); });
+  const CallersGpu callers(setup.runtime.device);
+  if (!setup.runtime.gpu && setup.runtime.device != DeviceKind::kCpu) setup.runtime.gpu = current_gpu();
+  return std::make_unique<LocalDrafter>(setup, std::move(world));
 }
 
 /// UCX takes these signals when it is loaded, so the caller would outlive its terminal, and its crashes would go to
@@ -80,15 +85,17 @@ std::unique_ptr<Drafter> load_into(std::unique_ptr<Communicator> world, DrafterO
 }  // namespace
 
 std::unique_ptr<Drafter> load(const std::filesystem::path& folder, const LoadOptions& options) {
-  return load_into(std::make_unique<SoloCommunicator>(), drafter_options(folder, options));
+  return load_into(std::make_unique<SoloCommunicator>(), folder, options);
 }
 
 std::unique_ptr<Drafter> load(const std::filesystem::path& folder, const LoadOptions& options, MPI_Comm ranks) {
-  const DrafterOptions drafter = drafter_options(folder, options);
-  auto owned = std::make_unique<MpiCommunicator>(ranks, drafter.timeout);
-  Communicator& world = *owned;
-  check_same_settings(options.settings, world);
-  return in_lockstep(load_into(std::move(owned), drafter), world, drafter.prefill_rows);
+  return load_into(std::make_unique<MpiCommunicator>(ranks, setup_of(folder, options).runtime.timeout), folder,
+                   options);
+}
+
+std::unique_ptr<Drafter> load(const std::filesystem::path& folder, const LoadOptions& options, Ranks ranks) {
+  return load_into(std::make_unique<GatherCommunicator>(ranks.rank, ranks.size, std::move(ranks.all_gather)), folder,
+                   options);
 }
 
 }  // namespace dspark

@@ -16,9 +16,13 @@ void check_view(const Taps& view, const char* what) {
 
 }  // namespace
 
-void check_request_options(const RequestOptions& options) {
+void check_request_options(const RequestOptions& options, int max_positions) {
   if (!std::isfinite(options.temperature) || options.temperature < 0) {
     refuse("the temperature is {}, but must be 0 or more", options.temperature);
+  }
+  if (options.first_position < 0 || options.first_position >= max_positions) {
+    refuse("first_position is {}, but must be from 0 to below max_position_embeddings, {}", options.first_position,
+           max_positions);
   }
 }
 

@@ -18,9 +18,6 @@ class TapStage {
   void put(const Taps& taps, Range source, int first);
 
  private:
-  void put_from_host(const Taps& taps, Range target);
-  void put_from_gpu(const Taps& taps, Range target);
-
   Matrix<Bf16> rows_;
   Device& device_;
   int threads_;

@@ -5,12 +5,6 @@
 
 namespace dspark {
 
-/// The refusal of a call that may succeed once other requests have closed.
-class CacheFull : public InputError {
- public:
-  using InputError::InputError;
-};
-
 /// Thrown by `propose`. It says which request is at fault, so that a driver can name it in its own terms.
 class NonFiniteLogits : public InputError {
  public:

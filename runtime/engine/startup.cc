@@ -10,31 +10,45 @@
 namespace dspark {
 namespace {
 
-/// The pages that this rank is asked for and can hold.
-int affordable_pages(const DrafterOptions& options, const MemoryUse& fixed, int64_t bytes_per_token, const Rank& rank) {
-  // Left for graphs, the libraries' code, and on the CPU everything else.
+/// As near to `cap` as the options allow.
+int pages_within(const RuntimeOptions& options, int cap) {
+  const int wanted = options.cache_pages();
+  const int64_t least = options.cache_tokens ? wanted : ceil_div(options.least_cache_tokens, kPageSize);
+  return static_cast<int>(std::min<int64_t>(wanted, std::max<int64_t>(cap, least)));
+}
+
+/// The highest cap on the caches' pages that this rank's memory allows.
+int affordable_cap(std::span<const MemoryDemand> models, const Rank& rank) {
+  // Left for graphs, page tables, the libraries' code, and on the CPU everything else.
   constexpr int64_t kHeadroomBytes = 400'000'000;
   const int64_t available = rank.device().free_bytes() / rank.topology().memory_sharers(rank.world().rank());
-  const int64_t working = fixed.cache + fixed.workspace + kHeadroomBytes;
-  // A target may have no layer that needs a cache.
-  const int64_t page_bytes = std::max<int64_t>(kPageSize * bytes_per_token, 1);
-  const int64_t room = (available - fixed.weights - working) / page_bytes;
+  int64_t weights = 0;
+  int64_t working = kHeadroomBytes;
+  for (const MemoryDemand& model : models) {
+    weights += model.fixed.weights;
+    working += model.fixed.cache + model.fixed.workspace;
+  }
+  const auto cache_bytes = [&](int cap) {
+    int64_t bytes = 0;
+    for (const MemoryDemand& model : models)
+      bytes += model.bytes_per_token * kPageSize * pages_within(*model.options, cap);
+    return bytes;
+  };
 
-  const int64_t wanted = options.cache_pages();
-  const int64_t least = options.cache_tokens ? wanted : ceil_div(options.least_cache_tokens, kPageSize);
-  if (room < least) {
+  const int64_t room = available - weights - working;
+  if (cache_bytes(0) > room) {
+    const RuntimeOptions& options = *models.front().options;
     const char* usual_advice = room > 0 && options.cache_tokens
                                    ? "lower runtime.cache_tokens"
                                    : "use more GPUs, or lower runtime.max_batch and runtime.prefill_rows";
     refuse("a rank needs {} for weights, {} for {} cache tokens and {} to work in, but has {} free; {}",
-           format_bytes(fixed.weights), format_bytes(least * page_bytes), least * kPageSize, format_bytes(working),
-           format_bytes(available), options.memory_advice.empty() ? usual_advice : options.memory_advice);
+           format_bytes(weights), format_bytes(cache_bytes(0)), int64_t{pages_within(options, 0)} * kPageSize,
+           format_bytes(working), format_bytes(available),
+           options.memory_advice.empty() ? usual_advice : options.memory_advice);
   }
-  const SparedMemory& spared = options.spared;
-  const int64_t reserve = spared.fixed_bytes > 0 ? spared.fixed_bytes + kHeadroomBytes : 0;
-  const int64_t shared_room =
-      (available - fixed.weights - working - reserve) / (page_bytes + kPageSize * spared.bytes_per_token);
-  return static_cast<int>(std::min(wanted, std::max(shared_room, least)));
+  int cap = 0;
+  for (int bit = kMaxCacheTokens / kPageSize; bit > 0; bit /= 2) cap += cache_bytes(cap + bit) <= room ? bit : 0;
+  return cap;
 }
 
 }  // namespace
@@ -55,21 +69,24 @@ void check_same_checkpoint(const std::filesystem::path& folder, const WeightFile
   }
 }
 
-void refuse_other_model(const std::filesystem::path& folder) {
-  refuse("{} describes another model than the one that is running; only weights can be reloaded",
-         (folder / "config.json").string());
-}
-
-std::unique_ptr<Rank> open_rank(const DrafterOptions& options, ReductionLimits limits, Communicator& world) {
+std::unique_ptr<Rank> open_rank(const RuntimeOptions& options, ReductionLimits limits, Communicator& world) {
   return std::make_unique<Rank>(RankOptions{options.device, options.collectives, options.kernels, options.timeout,
                                             limits, options.batch_invariant, options.gpu},
                                 world);
 }
 
-int agree_on_pages(const DrafterOptions& options, const MemoryUse& fixed, int64_t bytes_per_token, const Rank& rank) {
-  int pages = 0;
-  rank.world().agree([&] { pages = affordable_pages(options, fixed, bytes_per_token, rank); });
-  return std::ranges::min(rank.world().gather_value(pages));
+ReductionLimits joint_limits(std::span<const ReductionLimits> models) {
+  return {std::ranges::max(models, {}, &ReductionLimits::rows).rows,
+          std::ranges::max(models, {}, &ReductionLimits::width).width};
+}
+
+std::vector<int> agree_on_pages(std::span<const MemoryDemand> models, const Rank& rank) {
+  int cap = 0;
+  rank.world().agree([&] { cap = affordable_cap(models, rank); });
+  cap = std::ranges::min(rank.world().gather_value(cap));
+  std::vector<int> pages(models.size());
+  std::ranges::transform(models, pages.begin(), [&](const auto& model) { return pages_within(*model.options, cap); });
+  return pages;
 }
 
 }  // namespace dspark

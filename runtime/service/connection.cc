@@ -14,6 +14,20 @@ Seconds checked_timeout(double seconds) {
   return Seconds{seconds};
 }
 
+bool is_deferred(Operation::Kind kind) { return kind == Operation::Kind::kExtend || kind == Operation::Kind::kAddKeys; }
+
+bool fits(const Draft& draft, const DrafterInfo& info) {
+  const auto is_token = [&](int32_t id) { return id >= 0 && id < info.vocabulary; };
+  const auto is_distribution = [&](const std::vector<TokenProbability>& entries) {
+    return entries.size() <= kMaxDistributionSize && std::ranges::all_of(entries, is_token, &TokenProbability::token);
+  };
+  const auto is_whole = [&](const auto& list) { return std::ssize(list) == info.tokens; };
+  return is_whole(draft.tokens) && std::ranges::all_of(draft.tokens, is_token) &&
+         (draft.confidence.empty() || is_whole(draft.confidence)) &&
+         (draft.distributions.empty() || is_whole(draft.distributions)) &&
+         std::ranges::all_of(draft.distributions, is_distribution);
+}
+
 }  // namespace
 
 Connection::Connection(const Address& server, const ConnectOptions& options)
@@ -38,7 +52,9 @@ int64_t Connection::room() const { return welcome_.max_message_bytes - channel_.
 
 void Connection::add(const Operation& operation) {
   if (!failure_.empty()) throw RunError(failure_);
-  if (step_.size() == kMaxOperations || packed_bytes(operation.array) > room()) send_step();
+  if (step_.size() == kMaxOperations ||
+      packed_bytes(operation.array) + std::ssize(operation.options.page_keys) * int64_t{sizeof(PageKey)} > room())
+    send_step();
   const size_t size = channel_.outgoing().size();
   try {
     encode(operation, channel_.outgoing());
@@ -57,17 +73,18 @@ std::vector<Result> Connection::finish() {
 void Connection::send_step() {
   constexpr int64_t kMaxReasonBytes = 1024;
   const std::vector<Operation::Kind> step = std::exchange(step_, {});
-  const int64_t draft_bytes = int64_t{sizeof(float)} * welcome_.info.tokens * (welcome_.info.vocabulary + int64_t{2});
+  const int64_t draft_bytes = int64_t{sizeof(TokenProbability)} * welcome_.info.tokens * (kMaxDistributionSize + 2);
   const int64_t max_bytes =
       std::ssize(step) * kMaxReasonBytes + std::ranges::count(step, Operation::Kind::kPropose) * draft_bytes;
   try {
     const Deadline deadline{timeout_};
     channel_.send(Head::Kind::kStep, deadline);
-    std::vector<Result> results = parse_results(channel_.receive(Head::Kind::kResults, max_bytes, deadline));
+    std::vector<Result> results =
+        parse_results(channel_.receive(Head::Kind::kResults, max_bytes, deadline), kMaxOperations);
     if (results.size() != step.size()) fail("{} operations got {} results", step.size(), results.size());
     for (size_t i = 0; i < step.size(); ++i) {
       check_result(step[i], results[i]);
-      if (step[i] != Operation::Kind::kExtend) results_.push_back(std::move(results[i]));
+      if (!is_deferred(step[i])) results_.push_back(std::move(results[i]));
     }
   } catch (const std::runtime_error& error) {
     give_up(error);
@@ -77,16 +94,10 @@ void Connection::send_step() {
 // A target indexes with what it gets.
 void Connection::check_result(Operation::Kind kind, const Result& result) const {
   const bool is_done = result.status == Result::Status::kDone;
-  if (kind == Operation::Kind::kExtend && !is_done) fail("{}", result.reason);
+  if (is_deferred(kind) && !is_done) fail("{}", result.reason);
   if (kind != Operation::Kind::kPropose || !is_done) return;
-  const Draft& draft = result.draft;
-  const size_t tokens = welcome_.info.tokens;
-  const int vocabulary = welcome_.info.vocabulary;
-  const bool is_sound = draft.tokens.size() == tokens &&
-                        std::ranges::all_of(draft.tokens, [&](int32_t id) { return id >= 0 && id < vocabulary; }) &&
-                        (draft.confidence.empty() || draft.confidence.size() == tokens) &&
-                        (draft.probabilities.empty() || draft.probabilities.size() == tokens * vocabulary);
-  if (!is_sound) fail("a draft does not fit the welcome");
+
+  if (!fits(result.draft, welcome_.info)) fail("a draft does not fit the welcome");
 }
 
 void Connection::give_up(const std::exception& cause) {

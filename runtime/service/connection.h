@@ -19,7 +19,7 @@ class Connection {
   int64_t room() const;
   /// Copies an operation into the next step. A step that has no room for it is sent first.
   void add(const Operation& operation);
-  /// Sends the step. Returns the results of all that was added since the last call, but for the extensions: those are
+  /// Sends the step. Returns the results of all that was added since the last call, but for taps and keys: those are
   /// checked before they are added, and must not fail.
   std::vector<Result> finish();
 

@@ -7,16 +7,14 @@
 #include <vector>
 
 #include "dspark/drafter.h"
+#include "runtime/drafter/call.h"
 
 // The messages of docs/serving.md. Each `parse` takes any bytes, and refuses those that are not a message.
 namespace dspark {
 
-inline constexpr uint16_t kProtocolVersion = 1;
+inline constexpr uint16_t kProtocolVersion = 2;
 inline constexpr int kMaxSecretBytes = 1024;
 inline constexpr int kMaxOperations = 4096;
-/// The most that an operation takes beside the values of its array.
-inline constexpr int kMaxOperationBytes = 32;
-
 /// The start of every message, in every version.
 struct Head {
   enum class Kind : uint16_t { kHello = 1, kWelcome, kStep, kResults, kRefusal, kGoodbye };
@@ -39,36 +37,8 @@ struct Welcome {
   int64_t max_message_bytes = 0;
 };
 
-struct Operation {
-  enum class Kind : uint8_t { kOpen = 1, kReserve, kExtend, kPropose, kClose, kCanReserve };
-
-  Kind kind = Kind::kOpen;
-  /// The client's own name for it.
-  RequestId request = 0;
-  /// kReserve and kCanReserve carry only `reserve_tokens`.
-  RequestOptions options;
-  int32_t anchor = 0;
-  /// The taps of kExtend, or the embeddings of kPropose. Once parsed, a view of the message.
-  Taps array;
-};
-
-struct Result {
-  enum class Status : uint8_t { kDone, kRefused, kCacheFull, kNotFinite };
-
-  Status status = Status::kDone;
-  std::string reason;
-  /// After kOpen and kReserve, the context that there is room for. After kCanReserve, 1 or 0.
-  int32_t value = 0;
-  Draft draft;
-};
-
-// Each appends to a body.
+/// Appends to a body.
 void encode(const Welcome& welcome, std::vector<std::byte>& body);
-void encode(const Operation& operation, std::vector<std::byte>& body);
-void encode(const Result& result, std::vector<std::byte>& body);
-
 Welcome parse_welcome(std::span<const std::byte> body);
-std::vector<Operation> parse_step(std::span<const std::byte> body);
-std::vector<Result> parse_results(std::span<const std::byte> body);
 
 }  // namespace dspark

@@ -6,10 +6,10 @@
 #include "base/error.h"
 #include "dspark/connect.h"
 #include "model/drafter/drafter_config.h"
+#include "runtime/drafter/call.h"
 #include "runtime/drafter/packed_taps.h"
 #include "runtime/drafter/request_checks.h"
 #include "runtime/service/connection.h"
-#include "runtime/service/refusals.h"
 
 namespace dspark {
 namespace {
@@ -24,18 +24,19 @@ class RemoteDrafter final : public Drafter {
   const DrafterInfo& info() const override { return connection_.welcome().info; }
 
   bool can_reserve(int tokens) const override {
-    return call({.kind = Kind::kCanReserve, .request = -1, .options = {.reserve_tokens = tokens}}) != 0;
+    return call({.kind = Kind::kCanReserve, .request = -1, .options = {.reserve_tokens = tokens}}).value != 0;
   }
 
   RequestId open_request(const RequestOptions& options) override {
-    sequences_[next_id_] = {.room = call({.kind = Kind::kOpen, .request = next_id_, .options = options})};
+    const Result opened = call({.kind = Kind::kOpen, .request = next_id_, .options = options});
+    sequences_[next_id_] = {opened.length, opened.value};
     return next_id_++;
   }
 
   int reserve_request(RequestId request, int tokens) override {
     Sequence& sequence = sequence_of(request);
     if (tokens > sequence.room || tokens < 0) {
-      sequence.room = call({.kind = Kind::kReserve, .request = request, .options = {.reserve_tokens = tokens}});
+      sequence.room = call({.kind = Kind::kReserve, .request = request, .options = {.reserve_tokens = tokens}}).value;
     }
     return sequence.room;
   }
@@ -50,6 +51,13 @@ class RemoteDrafter final : public Drafter {
       connection_.add({.kind = Kind::kExtend, .request = request, .array = row_range(taps, rows)});
     }
     sequence.length += taps.rows;
+  }
+
+  int request_length(RequestId request) const override { return sequence_of(request).length; }
+
+  void add_request_keys(RequestId request, std::span<const PageKey> keys) override {
+    sequence_of(request);
+    connection_.add({.kind = Kind::kAddKeys, .request = request, .options = {.page_keys = {keys.begin(), keys.end()}}});
   }
 
   void close_request(RequestId request) noexcept override {
@@ -86,21 +94,21 @@ class RemoteDrafter final : public Drafter {
     return drafts;
   }
 
-  int32_t call(const Operation& operation) const {
+  Result call(const Operation& operation) const {
     connection_.add(operation);
     const std::vector<Result> results = connection_.finish();
     throw_first_refusal(results);
-    return results.back().value;
+    return results.back();
   }
 
-  Sequence& sequence_of(RequestId request) {
+  Sequence& sequence_of(RequestId request) const {
     const auto found = sequences_.find(request);
     if (found == sequences_.end()) refuse("request {} is not open", request);
     return found->second;
   }
 
   mutable Connection connection_;
-  std::map<RequestId, Sequence> sequences_;
+  mutable std::map<RequestId, Sequence> sequences_;
   RequestId next_id_ = 0;
 };
 

@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/drafter/call.h"
 #include "runtime/drafter/request_checks.h"
-#include "runtime/service/refusals.h"
+#include "runtime/engine/errors.h"
 
 namespace dspark {
 namespace {
@@ -93,7 +94,7 @@ void Scheduler::apply(Account& account) {
       if (failed.contains(operation.request) && operation.kind != Kind::kClose) {
         refuse("an earlier operation on request {} was refused", operation.request);
       }
-      account.results[i].value = apply(operation, account);
+      account.results[i] = apply(operation, account);
     } catch (const InputError& error) {
       account.results[i] = refusal(error);
       failed.insert(operation.request);
@@ -103,30 +104,19 @@ void Scheduler::apply(Account& account) {
   if (account.open_proposals == 0) answer(account);
 }
 
-int32_t Scheduler::apply(const Operation& operation, Account& account) {
-  const auto request = [&] { return find_request(account.requests, operation.request); };
-  const int tokens = operation.options.reserve_tokens;
-  switch (operation.kind) {
-    case Kind::kOpen:
-      if (account.requests.contains(operation.request)) refuse("request {} is open already", operation.request);
-      account.requests.emplace(operation.request, drafter_.open_request(operation.options));
-      [[fallthrough]];
-    case Kind::kReserve:
-      return drafter_.reserve_request(request(), tokens);
-    case Kind::kCanReserve:
-      return drafter_.can_reserve(tokens) ? 1 : 0;
-    case Kind::kExtend:
-      drafter_.extend_request(request(), operation.array);
-      break;
-    case Kind::kPropose:
-      check_block(operation.anchor, operation.array, drafter_.info());
-      break;
-    case Kind::kClose:
-      drafter_.close_request(request());
-      account.requests.erase(operation.request);
-      break;
-  }
-  return 0;
+Result Scheduler::apply(Operation operation, Account& account) {
+  const RequestId name = operation.request;
+  const bool opens = operation.kind == Kind::kOpen;
+  if (operation.kind == Kind::kReload) refuse("only the server itself can reload its weights");
+  if (opens && account.requests.contains(name)) refuse("request {} is open already", name);
+  // No client shares another's pages, whatever tenants it has of its own.
+  if (opens)
+    operation.options.tenant = account.tenants.try_emplace(operation.options.tenant, next_tenant_++).first->second;
+  RequestId request = opens || operation.kind == Kind::kCanReserve ? 0 : find_request(account.requests, name);
+  Result result = dspark::apply(operation, request, drafter_);
+  if (opens) account.requests.emplace(name, request);
+  if (operation.kind == Kind::kClose) account.requests.erase(name);
+  return result;
 }
 
 // Whatever could make the drafter refuse a whole round is refused here, for its request alone.
@@ -171,7 +161,7 @@ void Scheduler::run_round() {
   awaited_.clear();
   try {
     const Stopwatch round;
-    std::vector<Draft> drafts = drafter_.propose_for(requests, anchors, embeddings);
+    std::vector<Draft> drafts = drafter_.propose_for(requests, anchors, embeddings, Probabilities::kSparse);
     patience_ = {round.elapsed() / 2};
     for (Draft& draft : drafts) {
       settle(proposals_.front(), {.draft = std::move(draft)});

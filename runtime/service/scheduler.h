@@ -37,6 +37,7 @@ class Scheduler {
 
     /// From the client's names to the drafter's.
     std::map<RequestId, RequestId> requests;
+    std::map<uint64_t, uint64_t> tenants;
     int open_proposals = 0;
     Clock::time_point answered_at;
     /// Whether it came back within `patience_` of its last answer.
@@ -52,7 +53,7 @@ class Scheduler {
   void post(Account& account);
   void admit(Account& account);
   void apply(Account& account);
-  int32_t apply(const Operation& operation, Account& account);
+  Result apply(Operation operation, Account& account);
   void queue_proposals(Account& account);
   Seconds gathering_time() const;
   void run_round();
@@ -60,6 +61,7 @@ class Scheduler {
   static void answer(Account& account);
 
   Drafter& drafter_;
+  uint64_t next_tenant_ = 0;
   std::mutex mutex_;
   std::vector<Account*> inbox_;
   Doorbell posted_;

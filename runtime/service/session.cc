@@ -43,7 +43,8 @@ void Session::greet() {
 void Session::converse() {
   while (channel_.hears({terms_.idle_timeout, stop_})) {
     const auto step = channel_.receive(Head::Kind::kStep, terms_.welcome.max_message_bytes, {terms_.timeout, stop_});
-    for (const Result& result : client_.ask(parse_step(step), stop_)) encode(result, channel_.outgoing());
+    for (const Result& result : client_.ask(parse_operations(step, kMaxOperations), stop_))
+      encode(result, channel_.outgoing());
     channel_.send(Head::Kind::kResults, {terms_.timeout, stop_});
   }
   fail("the client was idle for serve.idle_timeout_s, {:g} s", terms_.idle_timeout.count());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
@@ -17,7 +18,8 @@ inline constexpr Seconds kPollFor{0.005};
 struct Deadline {
   Seconds limit{};
   std::stop_token stop;
-  Stopwatch since;
+  /// A suspended process holds nothing against its peer.
+  mutable RunningTime since;
 
   Seconds left() const { return limit - since.elapsed(); }
   bool has_passed() const { return left() <= Seconds{} || stop.stop_requested(); }
@@ -39,7 +41,10 @@ class Doorbell {
     }
     // Taken even if it has rung, so that `ring` has let go before the waiter may destroy this object.
     std::unique_lock lock(mutex_);
-    if (!deadline.has_passed()) sleep_.wait_for(lock, deadline.stop, deadline.left(), [&] { return rung_.load(); });
+    while (!rung_ && !deadline.has_passed()) {
+      sleep_.wait_for(lock, deadline.stop, std::min(deadline.left(), RunningTime::kLongestTurn),
+                      [&] { return rung_.load(); });
+    }
     return rung_.exchange(false);
   }
 

@@ -2,91 +2,123 @@
 
 #include <algorithm>
 
-#include "base/log.h"
-#include "base/units.h"
-#include "model/target/target_weights.h"
-#include "runtime/engine/startup.h"
+#include "runtime/engine/download.h"
+#include "runtime/engine/errors.h"
 
 namespace dspark {
 
-// What is cheap to check is checked first, so a bad file is refused before a GPU is touched.
-Target::Target(const TargetSetup& setup, Communicator& world) : world_(world), sequences_(setup.runtime.max_batch) {
-  const std::filesystem::path& folder = setup.runtime.target;
-  world.agree([&] {
-    spec_ = std::make_unique<TargetShardSpec>(setup, read_target_config(folder), Shard{world.rank(), world.size()});
-  });
-  const std::unique_ptr<WeightFiles> files = setup.options.random_weights ? nullptr : open_files(folder);
-
-  rank_ = open_rank(setup.runtime, spec_->reduction_limits(), world);
-  world.agree([&] {
-    if (platform().device == DeviceKind::kCuda) spec_->check_gpu_limits();
-  });
-  cache_pages_ = agree_on_pages(setup.runtime, spec_->memory(0), spec_->cache_bytes_per_token(), *rank_);
-  pool_ = PagePool(cache_pages_, {});
-
-  const Stopwatch loading;
-  world.agree([&] {
-    engine_ = std::make_unique<TargetEngine>(*spec_, *rank_, cache_pages_);
-    files ? engine_->weights().load(*files, rank_->threads()) : engine_->weights().randomise(rank_->threads());
-  });
-  world.agree([&] { engine_->capture_passes(); });
-  logger()->info("the target is ready in {:.1f} s, with {} of {} per rank and a cache of {} tokens",
-                 loading.elapsed().count(), format_bytes(memory().weights), files ? "weights" : "random weights",
-                 cache_tokens());
-}
-
-std::unique_ptr<WeightFiles> Target::open_files(const std::filesystem::path& folder) const {
-  std::unique_ptr<WeightFiles> files;
-  world_.agree([&] {
-    if (read_target_config(folder) != spec_->config) refuse_other_model(folder);
-    files = std::make_unique<WeightFiles>(open_target_files(spec_->weights, spec_->config, spec_->shape, folder));
-  });
-  check_same_checkpoint(folder, files.get(), world_);
-  return files;
-}
-
-void Target::reload(const std::filesystem::path& folder) {
-  const std::unique_ptr<WeightFiles> files = open_files(folder);
-  rank_->device().activate();
-  world_.agree([&] { engine_->weights().load(*files, rank_->threads()); });
-}
-
-MemoryUse Target::memory() const {
-  MemoryUse use = spec_->memory(cache_tokens());
-  use.measured = rank_->device().used_bytes();
-  return use;
+Target::Target(OpenedModel<TargetSpec> model)
+    : engine_(TargetEngine::start<TargetEngine>(std::move(model))), sequences_(spec().setup.runtime.max_batch) {
+  for (QueuedPass& pass : queue_)
+    std::ranges::generate(pass.events, [&] { return engine_->rank().device().make_event(); });
 }
 
 std::optional<int> Target::open(int tokens, uint64_t seed) {
-  if (tokens > spec_->setup.runtime.least_cache_tokens)
+  if (tokens > spec().setup.runtime.least_cache_tokens)
     fail("a request of {} tokens is longer than was planned for", tokens);
   const auto place = std::ranges::find_if(sequences_, [](const auto& sequence) { return !sequence; });
-  Sequence sequence{{}, seed};
-  if (place == sequences_.end() || !pool_.grow(sequence, tokens)) return std::nullopt;
-  *place = std::move(sequence);
+  if (place == sequences_.end()) return std::nullopt;
+  std::optional<CachedSequence> cached = engine_->cache().pool().open(tokens, {});
+  if (!cached) return std::nullopt;
+  *place = Sequence{std::move(*cached), seed};
   return static_cast<int>(place - sequences_.begin());
 }
 
 void Target::close(int request) {
-  pool_.release(sequences_.at(request).value());
+  engine_->cache().pool().release(sequences_.at(request).value());
   sequences_[request].reset();
 }
 
-std::vector<TargetReply> Target::run(std::span<const SequenceInput> inputs, bool prompts) {
-  TargetPlan plan{.prompts = prompts};
-  for (const SequenceInput& input : inputs) {
-    const Sequence& sequence = sequences_.at(input.request).value();
-    const int64_t end = sequence.length + std::ssize(input.tokens);
-    if (end > pool_.room(sequence)) fail("a request has outgrown its {} tokens", pool_.room(sequence));
-    // Keyed by the first position that the pass decides, so no draw is used twice. A drafter's come from stream 0.
-    const uint64_t key = random_bits(random_bits(sequence.seed, 1), prompts ? end : sequence.length + 1);
-    plan.pieces.push_back({input.tokens, sequence.length, input.request, key, &sequence, input.probabilities});
+TargetEngine::Input Target::input_of(int request, int rows) {
+  Sequence& sequence = sequences_.at(request).value();
+  const int position = sequence.unread_rows > 0 ? kAfterLastPass : sequence.length;
+  sequence.unread_rows += rows;
+  if (sequence.length + sequence.unread_rows > sequence.room())
+    fail("a request has outgrown its {} tokens", sequence.room());
+  return {.piece = {.seed = sequence.seed, .rows = {0, rows}, .position = position, .state = request},
+          .sequence = &sequence};
+}
+
+void Target::prefill(std::span<const PromptPiece> pieces, const Drafting& drafting) {
+  std::vector<TargetEngine::Input> inputs;
+  for (const auto& [request, tokens, is_last] : pieces) {
+    TargetEngine::Input& input = inputs.emplace_back(input_of(request, static_cast<int>(tokens.size())));
+    input.tokens = tokens;
+    input.piece.unfinished = is_last ? 0 : 1;
   }
-  rank_->device().activate();
-  std::vector<TargetReply> replies = engine_->run(plan);
-  // This is all of the cache's rollback: the next pass overwrites the rejected rows.
-  for (size_t i = 0; i < inputs.size(); ++i) sequences_[inputs[i].request]->length += replies[i].kept;
-  return replies;
+  enqueue(std::move(inputs), true, drafting);
+}
+
+void Target::verify(std::span<const Block> blocks, const Drafting& drafting) {
+  std::vector<TargetEngine::Input> inputs;
+  inputs.reserve(blocks.size());
+  for (const auto [request, drafts] : blocks) inputs.push_back(input_of(request, 1 + drafts));
+  enqueue(std::move(inputs), false, drafting);
+}
+
+void Target::enqueue(std::vector<TargetEngine::Input> inputs, bool prompts, const Drafting& drafting) {
+  if (enqueued_ - read_ == DecodingMemory::kReports)
+    fail("more than {} passes wait to be read", DecodingMemory::kReports);
+  const auto index = static_cast<int>(enqueued_++ % DecodingMemory::kReports);
+  QueuedPass& pass = queue_[index];
+  pass.prompts = prompts;
+  pass.inputs = std::move(inputs);
+  pass.is_drafted =
+      drafting && std::ranges::any_of(pass.inputs, [](const auto& input) { return input.piece.unfinished == 0; });
+
+  engine_->rank().device().activate();
+  pass.events[0]->record();
+  engine_->run(pass.inputs, prompts);
+  pass.events[1]->record();
+  if (drafting) {
+    DeviceStep step = engine_->drafter_step();
+    if (!pass.is_drafted) step.batch = 0;
+    drafting(step);
+  }
+  pass.report = engine_->decoding().report(index);
+  pass.events[2]->record();
+}
+
+PassReport Target::read() {
+  const QueuedPass& pass = queue_[read_++ % DecodingMemory::kReports];
+  engine_->rank().group().wait(*pass.events[2]);
+  PassReport report{.target_time = pass.events[1]->since(*pass.events[0]),
+                    .drafter_time = pass.events[2]->since(*pass.events[1])};
+  for (int place = 0; place < std::ssize(pass.inputs); ++place) {
+    const Piece& piece = pass.inputs[place].piece;
+    Sequence& sequence = sequences_[piece.state].value();
+    sequence.length += report.replies.emplace_back(reply_of(pass, place)).kept;
+    sequence.unread_rows -= piece.rows.size();
+  }
+  return report;
+}
+
+TargetReply Target::reply_of(const QueuedPass& pass, int place) const {
+  const Piece& piece = pass.inputs[place].piece;
+  const VerifyResult result = pass.report.verify_results[place];
+  if (result == kVerifyFailed) throw NonFiniteLogits(place);
+  TargetReply reply{.kept = pass.prompts ? piece.rows.size() : 1 + accepted_by(result), .next = token_of(result)};
+  if (pass.is_drafted) {
+    const int drafts = pass.report.drafts.cols;
+    reply.status = pass.report.status[piece.state];
+    reply.draft.tokens.assign(pass.report.drafts.row(piece.state), pass.report.drafts.row(piece.state) + drafts);
+    reply.draft.confidence.assign(pass.report.confidence.row(piece.state),
+                                  pass.report.confidence.row(piece.state) + drafts);
+  }
+  if (read_ < enqueued_) return reply;
+
+  const Range kept = Range{0, reply.kept}.moved(piece.rows.begin);
+  reply.taps = engine_->taps();
+  reply.taps.data = engine_->buffers().taps.row(kept.begin);
+  reply.taps.rows = kept.size();
+  if (spec().setup.decoding.keeps_logits) {
+    const Matrix<Bf16> logits =
+        engine_->buffers().verifying.logits.row_range(pass.prompts ? Range{place, place + 1} : kept);
+    for (const Bf16 logit : download(engine_->rank().device(), logits.columns({0, spec().config.vocabulary}))) {
+      reply.logits.push_back(to_float(logit));
+    }
+  }
+  return reply;
 }
 
 }  // namespace dspark

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <filesystem>
+#include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,60 +11,100 @@
 
 namespace dspark {
 
+/// What the target made of one request's tokens.
+struct TargetReply {
+  /// How many of them now belong to the request: all of a prompt's, or the anchor and the accepted drafts.
+  int kept = 0;
+  /// The token that follows those.
+  int32_t next = 0;
+  /// Of the kept tokens, on the device, unless another pass has been enqueued.
+  Taps taps;
+  /// Only if they are kept, and likewise: a row for each accepted draft, and one for `next`.
+  std::vector<float> logits;
+  /// What a drafter's step made of the pass, if one followed it.
+  StepStatus status = StepStatus::kSkipped;
+  Draft draft;
+};
+
+struct PassReport {
+  std::vector<TargetReply> replies;
+  // By the device's clock.
+  Seconds target_time{};
+  Seconds drafter_time{};
+};
+
 /// This rank's shard of a target, with its requests. Every rank of `world` makes the same calls with the same values,
-/// the constructor included, and gets the same replies.
+/// the constructor included, and gets the same replies. A pass is enqueued, and its report read later: the next pass
+/// may be enqueued first.
 class Target {
  public:
-  /// Some more tokens of an open request, at least one and all in the vocabulary.
-  struct SequenceInput {
+  /// Some more of an open request's prompt: at least one token, and all in the vocabulary.
+  struct PromptPiece {
     int request = 0;
     std::span<const int32_t> tokens;
-    /// Of sampled drafts, as a Draft has them. Only rank 0 needs these.
-    std::span<const float> probabilities;
+    bool is_last = true;
   };
 
-  /// Bad files and settings throw an AgreedInputError on every rank.
-  Target(const TargetSetup& setup, Communicator& world);
+  /// A request whose anchor is to run, with so many of the drafts after it.
+  struct Block {
+    int request = 0;
+    int drafts = 0;
+  };
 
-  const TargetShardSpec& spec() const { return *spec_; }
-  const Platform& platform() const { return rank_->platform(); }
-  int64_t cache_tokens() const { return int64_t{cache_pages_} * kPageSize; }
-  MemoryUse memory() const;
+  /// Enqueues a drafter's step between a pass and its report.
+  using Drafting = std::function<void(DeviceStep)>;
+
+  /// Bad files and settings throw an AgreedInputError on every rank.
+  Target(const TargetSetup& setup, Communicator& world) : Target(place_alone<TargetSpec>(setup, world)) {}
+  /// For a model that has been placed.
+  explicit Target(OpenedModel<TargetSpec> model);
+
+  TargetEngine& engine() const { return *engine_; }
+  const TargetSpec& spec() const { return engine_->spec(); }
 
   /// Starts a request with room for so many tokens, rejected drafts included, if the batch and the cache have it now.
   std::optional<int> open(int tokens, uint64_t seed);
+  /// Its passes must have been read.
   void close(int request);
 
-  /// Runs pieces of prompts, which in whole blocks take no more than the shard spec's `prompt_blocks`.
-  std::vector<TargetReply> prefill(std::span<const SequenceInput> inputs) { return run(inputs, true); }
-  /// Runs each request's anchor and the drafts after it, if any, and keeps the drafts that it accepts.
-  std::vector<TargetReply> verify(std::span<const SequenceInput> inputs) { return run(inputs, false); }
+  /// In whole blocks, the pieces take no more than the spec's `prompt_blocks`.
+  void prefill(std::span<const PromptPiece> pieces, const Drafting& drafting = {});
+  /// Keeps the drafts that it accepts. Anchors and drafts are those that the last pass and step left, unless fed since.
+  void verify(std::span<const Block> blocks, const Drafting& drafting = {});
+  void feed(int request, int32_t anchor, const Draft& draft) { engine_->decoding().feed(request, anchor, draft); }
 
-  /// Replaces the weights with those in `folder`, in place, so the captured passes stay valid. Open requests keep the
-  /// state that they have. A checkpoint of another model is refused before anything changes; after one with a damaged
-  /// value, reload another.
-  void reload(const std::filesystem::path& folder);
+  /// Waits for the oldest pass that has not been read. Throws NonFiniteLogits for its first request with no result.
+  PassReport read();
 
-  /// For benchmarks.
-  Rank& rank() const { return *rank_; }
-  const TargetEngine& engine() const { return *engine_; }
+  /// For benchmarks: takes a request back to this length, though its recurrent state stays as it is.
+  void rewind(int request, int length) { sequences_.at(request).value().length = length; }
 
  private:
   struct Sequence : CachedSequence {
     uint64_t seed = 0;
+    /// The most that the passes which have not been read may add to its length.
+    int unread_rows = 0;
   };
 
-  std::unique_ptr<WeightFiles> open_files(const std::filesystem::path& folder) const;
-  std::vector<TargetReply> run(std::span<const SequenceInput> inputs, bool prompts);
+  struct QueuedPass {
+    bool prompts = false;
+    bool is_drafted = false;
+    std::vector<TargetEngine::Input> inputs;
+    DecodingMemory::Report report;
+    /// Before the pass, before the drafter's step, and after the report.
+    std::array<std::unique_ptr<Event>, 3> events;
+  };
 
-  Communicator& world_;
-  std::unique_ptr<TargetShardSpec> spec_;
-  std::unique_ptr<Rank> rank_;
-  int cache_pages_ = 0;
+  TargetEngine::Input input_of(int request, int rows);
+  void enqueue(std::vector<TargetEngine::Input> inputs, bool prompts, const Drafting& drafting);
+  TargetReply reply_of(const QueuedPass& pass, int place) const;
+
   std::unique_ptr<TargetEngine> engine_;
-  PagePool pool_{0, {}};
-  /// A request's id is its place here, and that of its recurrent state.
+  /// A request's id is its place here, and the row of its state on the device.
   std::vector<std::optional<Sequence>> sequences_;
+  std::array<QueuedPass, DecodingMemory::kReports> queue_;
+  int64_t enqueued_ = 0;
+  int64_t read_ = 0;
 };
 
 }  // namespace dspark

@@ -1,78 +1,80 @@
 #pragma once
 
-#include <map>
+#include <span>
 #include <vector>
 
-#include "collectives/rank.h"
-#include "dspark/taps.h"
-#include "runtime/engine/plan_buffer.h"
-#include "runtime/target/target_plan.h"
-#include "runtime/target/target_shard_spec.h"
+#include "runtime/engine/device_step.h"
+#include "runtime/engine/engine.h"
+#include "runtime/target/decoding_memory.h"
+#include "runtime/target/target_spec.h"
 
 namespace dspark {
 
-/// What the target made of one request's tokens.
-struct TargetReply {
-  /// How many of them now belong to the request: all of a prompt's, or the anchor and the accepted drafts.
-  int kept = 0;
-  /// The token that follows those.
-  int32_t next = 0;
-  /// Of the kept tokens, in host memory, until the next pass.
-  Taps taps;
-  /// Only if they are kept: a row for each accepted draft, and one for `next`.
-  std::vector<float> logits;
-};
-
-/// Executes plans on one rank. A pass allocates no device memory. One that verifies or decodes is one graph launch,
-/// from the tokens to the rollback.
-class TargetEngine {
+/// Runs a target's passes on one rank. One that verifies or decodes is one graph launch, from the tokens to the
+/// rollback, and needs nothing of the pass before it from the host.
+class TargetEngine final : public Engine<TargetSpec> {
  public:
-  /// `spec` and `rank` must outlive it. It talks to no other rank.
-  TargetEngine(const TargetShardSpec& spec, Rank& rank, int cache_pages);
-
-  /// The passes read whatever these hold when they run.
-  Weights& weights() { return weights_; }
-
-  /// Call once, on all ranks at about the same time: capturing a collective may have to reach the others.
-  void capture_passes();
-
-  /// Returns a reply for each piece. Throws NonFiniteLogits for the first that has no verify result.
-  std::vector<TargetReply> run(const TargetPlan& plan);
-
-  /// Enqueues the last pass again: as captured, unless it took prompts, or through a benchmark's own hands.
-  void replay_last_pass() const { graphs_.at(last_shape_)(); }
-  void enqueue_last_pass(Operations& ops, Group& group) const { enqueue(last_shape_, ops, group); }
-
- private:
-  struct Layout {
-    PlanArray<Segment> segments;
-    PlanArray<VerifyResult> verify_results;
-    PlanArray<int32_t> last_rows;
-    BlockArrays blocks;
+  /// One request of a pass.
+  struct Input {
+    /// Its rows count from 0, and `run` moves them to their place.
+    Piece piece;
+    const CachedSequence* sequence = nullptr;
+    /// Only for a prompt.
+    std::span<const int32_t> tokens;
   };
 
-  static Layout layout_of(TargetPassShape shape);
-  int64_t plan_bytes(int cache_pages) const;
-  TargetPassShape shape_of(const TargetPlan& plan) const;
-  /// Returns the segments as the host holds them.
-  std::span<const Segment> write(const TargetPlan& plan, TargetPassShape shape);
-  void send_probabilities(const TargetPlan::Piece& piece, int first_row);
-  void enqueue(TargetPassShape shape, Operations& ops, Group& group) const;
-  std::vector<float> read_logits(Range rows) const;
+  /// For `start`.
+  explicit TargetEngine(OpenedModel<TargetSpec>& model);
 
-  const TargetShardSpec& spec_;
-  Rank& rank_;
-  Arena arena_;
-  Arena host_arena_;
-  Weights weights_;
+  /// Enqueues a pass of prompts, or one that verifies.
+  void run(std::span<Input> inputs, bool prompts);
+  /// Enqueues the last pass again, through a benchmark's own hands.
+  void enqueue_last_pass(Operations& ops, Group& group) const { enqueue(last_, ops, group); }
+
+  /// What a drafter takes of the last pass, and where its drafts go.
+  DeviceStep drafter_step() const;
+  DecodingMemory& decoding() { return decoding_; }
+  const TargetBuffers& buffers() const { return buffers_; }
+  /// Of the last pass's rows.
+  const Taps& taps() const { return taps_; }
+
+ private:
+  /// With its padding.
+  struct Layout {
+    bool prompts = false;
+    int requests = 0;
+    int blocks = 0;
+    int block_rows = 0;
+    /// Whether attention takes each piece as one sequence, and not each of its blocks.
+    bool whole_prompts = false;
+
+    int sequences() const { return whole_prompts ? requests : blocks; }
+    int rows() const { return blocks * block_rows; }
+  };
+
+  std::vector<PassShape> captured_shapes() const override;
+  void enqueue_captured(PassShape shape) const override;
+
+  Layout layout_of(std::span<const Input> inputs, bool prompts) const;
+  void write(std::span<Input> inputs, Layout layout);
+  void enqueue(Layout layout, Operations& ops, Group& group) const;
+
   TargetModel model_;
   TargetBuffers buffers_;
-  PlanBuffer plan_buffer_;
-  // In host memory.
-  Matrix<Bf16> taps_;
-  VerifyResult* verify_results_;
-  std::map<TargetPassShape, Work> graphs_;
-  TargetPassShape last_shape_;
+  DecodingMemory decoding_;
+  // What the host says about a pass.
+  Mirror<Piece> pieces_;
+  Mirror<BlockSpan> spans_;
+  Mirror<int32_t> prompt_tokens_;
+  // What the device makes of that.
+  int32_t* tokens_;
+  Segment* segments_;
+  int32_t* last_rows_;
+  Matrix<int32_t> step_;
+
+  Layout last_;
+  int last_requests_ = 0;
+  Taps taps_;
 };
 
 }  // namespace dspark

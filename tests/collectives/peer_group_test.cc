@@ -80,8 +80,6 @@ class Soak {
                      .norm = {seat.bench.upload(Grid::noise(1, kWidth, 1)).data, kWidth, 1},
                      .out = arena.matrix<Bf16>(448, kWidth)};
     seat.candidates = arena.array<Candidate>(2);
-    auto* candidate_bytes = seat.host.array<int32_t>(1);
-    *candidate_bytes = 2 * sizeof(Candidate);
     const Matrix<Bf16> ballast = arena.matrix<Bf16>(rank == 1 ? 2048 : 1, kWidth);
 
     for (int kind = 0; kind < std::ssize(kRows); ++kind) {
@@ -96,7 +94,7 @@ class Soak {
         seat.graphs.push_back(device.capture_graph([&] {
           if (rank == 1) device.scan(ballast);  // the delay
           group.reduce(partial, seat.epilogue);
-          device.fetch(seat.candidates, mine, candidate_bytes);
+          device.copy<Candidate>({seat.candidates, 1, 2}, {mine, 1, 2});
           group.argmax({seat.candidates, 2});
         }));
         std::ranges::transform(term.values, term.values.begin(), std::negate());

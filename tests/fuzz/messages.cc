@@ -20,15 +20,18 @@ std::string encoded(const std::vector<Item>& items) {
 std::vector<std::string> steps() {
   using enum Operation::Kind;
   const std::array<float, 12> values{1, 2, 3};
-  const Operation open{.kind = kOpen, .request = 1, .options = {0.5F, 7, 100}};
+  const Operation open{.kind = kOpen, .request = 1, .options = {0.5F, 7, 100, {{1, 2}}, 64}};
   const Operation extend{.kind = kExtend, .request = 1, .array = {values.data(), FloatType::kF32, 2, 2, 3}};
   const Operation propose{.kind = kPropose, .request = 1, .anchor = 9};
   return {encoded<Operation>({open, extend, propose}),
-          encoded<Operation>({{.kind = kCanReserve}, {.kind = kReserve}, {.kind = kClose}})};
+          encoded<Operation>(
+              {{.kind = kCanReserve}, {.kind = kReserve}, {.kind = kClose}, {.kind = kAddKeys}, {.kind = kReload}})};
 }
 
 std::vector<std::string> results() {
-  return {encoded<Result>({{.value = 64}, {.draft = {{1, 2}, {0.5F, 0.25F}, {1}}}}),
+  return {encoded<Result>(
+              {{.value = 64},
+               {.draft = {.tokens = {1, 2}, .confidence = {0.5F, 0.25F}, .distributions = {{{1, 1}}, {{2, 1}}}}}}),
           encoded<Result>({{.status = Result::Status::kRefused, .reason = "the cache is full"}})};
 }
 
@@ -36,6 +39,8 @@ std::vector<std::string> welcomes() {
   return {encoded<Welcome>({{{.hidden = 64, .tap_layers = {2, 23}, .tokens = 7}, 1 << 20}})};
 }
 
+std::vector<Operation> parse_step(std::span<const std::byte> body) { return parse_operations(body, kMaxOperations); }
+std::vector<Result> parse_answer(std::span<const std::byte> body) { return parse_results(body, kMaxOperations); }
 std::vector<Welcome> parse_welcomes(std::span<const std::byte> body) { return {parse_welcome(body)}; }
 
 template <auto kParse>
@@ -98,8 +103,8 @@ void read_news(std::string_view input, const ScratchFolder& /*folder*/) {
 }
 
 const FormatList kFormats{
-    {"step", steps, read_step}, {"results", results, read<parse_results>}, {"welcome", welcomes, read<parse_welcomes>},
-    {"head", heads, read_head}, {"address", addresses, read_address},      {"news", kind, read_news}};
+    {"step", steps, read_step}, {"results", results, read<parse_answer>}, {"welcome", welcomes, read<parse_welcomes>},
+    {"head", heads, read_head}, {"address", addresses, read_address},     {"news", kind, read_news}};
 
 }  // namespace
 }  // namespace dspark::test

@@ -11,25 +11,15 @@ namespace {
 
 using AnyDevice = KernelTest;
 
-TEST_P(AnyDevice, ReplaysARecordingOnNewInputsOfANewSize) {
-  Arena host(device(), Memory::kHost);
-  auto* tokens = host.array<int32_t>(8);
-  auto* size = host.array<int32_t>(1);
+TEST_P(AnyDevice, ReplaysAGraphOnInputsThatWerePatchedInStreamOrder) {
   const Grid table = Grid::noise(8, 24, 1);
-  auto* fetched = bench().arena().array<int32_t>(8);
-  const Embed embed{fetched, bench().upload(table), {100, 105}, bench().poisoned(8, 24)};
-  const Work recording = device().capture_graph([&] {
-    device().fetch(fetched, tokens, size);
-    device().run(embed);
-  });
-
-  std::iota(tokens, tokens + 8, 98);
-  *size = 32;
-  recording();
-  device().wait();
-  std::fill_n(tokens, 8, 104);
-  *size = 16;
-  recording();
+  const Matrix<int32_t> tokens = bench().upload(std::vector{98, 99, 100, 101, 102, 103, 104, 105});
+  const Embed embed{tokens.data, bench().upload(table), {100, 105}, bench().poisoned(8, 24)};
+  const Work graph = device().capture_graph([&] { device().run(embed); });
+  graph();
+  device().patch(tokens.data, {{{0, 104}, {1, 104}, {2, 104}, {3, 104}}});
+  graph();
+  device().patch(tokens.data, {{{0, 100}}});
 
   // Four new tokens, then the old 102 to 105, of which the last is another rank's.
   Grid expected(8, 24);

@@ -7,6 +7,7 @@
 
 #include "tests/kernels/kernel_test.h"
 #include "tests/kernels/seen_keys.h"
+#include "tests/support/quants.h"
 
 namespace dspark::test {
 namespace {
@@ -99,16 +100,15 @@ class Problem {
     for (int i = 0; i < c_.head_dim && total > 0; ++i) out[i] /= total;
   }
 
-  KvCache upload_cache(Workbench& bench) {
-    KvCache cache{nullptr, 1, c_.heads.kv_heads(), static_cast<int>(pages_.size()) * kPageSize, c_.head_dim, c_.format};
-    std::vector<std::byte> bytes(cache.bytes(), std::byte{0xFF});
-    cache.data = bytes.data();
+  GqaCache upload_cache(Workbench& bench) {
+    const GqaCache shape{{.format = c_.format}, c_.heads.kv_heads(), c_.head_dim};
+    std::vector bytes(pages_.size() * kPageSize * shape.heads * shape.row_bytes(), std::byte{0xFF});
+    GqaCache cache = with_slots(shape, static_cast<int>(pages_.size()) * kPageSize, bytes.data());
     for (size_t r = 0; r < rows_.size(); ++r) {
       for (int head = 0; head < cache.heads; ++head) {
         Grid& rows = cached_.emplace_back(Grid::noise(c_.lengths[r], 2 * c_.head_dim, 100 * (seed_ + r) + head));
         for (int t = 0; t < rows.rows; ++t) {
-          write_row(&rows.at(t, 0), t,
-                    cache.row(0, head, pages_[starts_[r] + t / kPageSize] * kPageSize + t % kPageSize));
+          write_row(&rows.at(t, 0), t, cache.row(head, pages_[starts_[r] + t / kPageSize] * kPageSize + t % kPageSize));
         }
       }
     }

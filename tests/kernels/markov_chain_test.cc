@@ -16,8 +16,7 @@ constexpr float kScale = 0.75F;
 class MarkovChainOp : public KernelTest {
  protected:
   /// Request r follows token r % kKnownTokens. The grids are padded beyond `share`.
-  MarkovChain make(const Grid& base, const Grid& embedding, const Weight& projection, int share,
-                   const std::vector<Sampler>& samplers) {
+  MarkovChain make(const Grid& base, const Grid& embedding, const Weight& projection, int share) {
     std::vector<Candidate> previous(base.rows);
     for (int r = 0; r < base.rows; ++r) previous[r] = make_candidate(1, r % kKnownTokens);
     return {.vocabulary = {kFirstToken, kFirstToken + share},
@@ -25,7 +24,6 @@ class MarkovChainOp : public KernelTest {
             .embedding = bench().upload(embedding),
             .projection = projection,
             .scale = kScale,
-            .samplers = bench().upload(samplers).data,
             .previous = bench().upload(previous).data,
             .best = bench().arena().array<Candidate>(base.rows)};
   }
@@ -37,9 +35,9 @@ class MarkovChainOp : public KernelTest {
     return tokens;
   }
 
-  std::vector<int32_t> winners_of_base(const Grid& base, int share, const std::vector<Sampler>& samplers) {
-    return winners(make(base, Grid(kKnownTokens, 256), {bench().upload(Grid(base.cols, 256)).data, base.cols, 256},
-                        share, samplers));
+  std::vector<int32_t> winners_of_base(const Grid& base, int share) {
+    return winners(
+        make(base, Grid(kKnownTokens, 256), {bench().upload(Grid(base.cols, 256)).data, base.cols, 256}, share));
   }
 
   void check(int requests, int share, int rank, int step, WeightKind spec = {}) {
@@ -49,7 +47,7 @@ class MarkovChainOp : public KernelTest {
     const Grid embedding = Grid::noise(kKnownTokens, rank, 2);
     const Grid seen = as_input_of(spec.format, embedding);
     const RandomWeight projection(bench(), spec, padded(share), rank);
-    MarkovChain op = make(base, embedding, projection.weight, share, std::vector<Sampler>(requests));
+    MarkovChain op = make(base, embedding, projection.weight, share);
     op.first_step = step;
     const std::vector<int32_t> tokens = winners(op);
     op.best = bench().arena().array<Candidate>(requests);
@@ -107,7 +105,6 @@ TEST_P(MarkovChainOp, FeedsEachWinnerToTheNextStep) {
                              .base = bench().upload(base).every(kSteps, 0),
                              .embedding = bench().upload(embedding),
                              .projection = projection.weight,
-                             .samplers = bench().upload(std::vector<Sampler>(requests)).data,
                              .previous = resident_chain.row(0),
                              .best = resident_chain.row(1)});
 
@@ -131,39 +128,14 @@ TEST_P(MarkovChainOp, BreaksTiesTowardsTheLowestToken) {
   base.at(0, 4000) = base.at(0, 77) = base.at(0, 2000) = 5;
   base.at(1, 3000) = 0.0;
   base.at(1, 9) = -0.0;
-  EXPECT_EQ(winners_of_base(base, 4096, {{}, {}}), (std::vector{kFirstToken + 77, kFirstToken + 9}));
+  EXPECT_EQ(winners_of_base(base, 4096), (std::vector{kFirstToken + 77, kFirstToken + 9}));
 }
 
 TEST_P(MarkovChainOp, NeverPicksPaddingWhenEveryLogitIsNegative) {
   Grid base(1, 16, 0);
   std::fill_n(base.values.begin(), 11, -3);
   base.at(0, 6) = -2;
-  EXPECT_EQ(winners_of_base(base, 11, {{}}), std::vector{kFirstToken + 6});
-}
-
-TEST_P(MarkovChainOp, SamplesFromTheSoftmaxBesideGreedyRequests) {
-  constexpr int kRequests = 4000;
-  constexpr int kTokens = 8;
-  constexpr float kTemperature = 1.5F;
-  Grid base(kRequests, kTokens);
-  for (size_t i = 0; i < base.values.size(); ++i) base.values[i] = static_cast<double>(i % kTokens);
-  std::vector<Sampler> samplers(kRequests);
-  for (int r = 0; r < kRequests; r += 2) samplers[r] = {static_cast<uint64_t>(r), kTemperature};
-
-  std::vector<double> counts(kTokens);
-  const std::vector<int32_t> tokens = winners_of_base(base, kTokens, samplers);
-  for (int r = 0; r < kRequests; r += 2) {
-    ++counts.at(tokens[r] - kFirstToken);
-    ASSERT_EQ(tokens[r + 1], kFirstToken + kTokens - 1);
-  }
-  double total = 0;
-  for (int v = 0; v < kTokens; ++v) total += std::exp(kScale * v / kTemperature);
-  double chi_squared = 0;
-  for (int v = 0; v < kTokens; ++v) {
-    const double expected = kRequests / 2.0 * std::exp(kScale * v / kTemperature) / total;
-    chi_squared += std::pow(counts[v] - expected, 2) / expected;
-  }
-  EXPECT_LT(chi_squared, 24.3);  // exceeded once in a thousand at 7 degrees of freedom
+  EXPECT_EQ(winners_of_base(base, 11), std::vector{kFirstToken + 6});
 }
 
 DSPARK_ON_EACH_KERNEL_SET(MarkovChainOp);

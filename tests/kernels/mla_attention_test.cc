@@ -70,18 +70,17 @@ class MlaAttentionOp : public KernelTest {
     }
 
     const Matrix<Bf16> out = bench().poisoned(expected.rows, expected.cols);
-    device().run(
-        MlaAttention{.queries = bench().upload(queries).data,
-                     .block_rows = c.block_rows,
-                     .heads = c.heads,
-                     .cache = cache,
-                     .sequences = {requests, bench().upload(c.lengths).data, bench().upload(starts).data,
-                                   bench().upload(pages).data},
-                     .scale = static_cast<float>(scale),
-                     .mask = c.mask,
-                     .out = out.data,
-                     .fixed_parts = parts_for(requests * c.block_rows, c.heads, c.latent),
-                     .upcoming = {static_cast<const std::byte*>(cache.data), static_cast<size_t>(cache.bytes())}});
+    device().run(MlaAttention{.queries = bench().upload(queries).data,
+                              .block_rows = c.block_rows,
+                              .heads = c.heads,
+                              .cache = cache,
+                              .sequences = {requests, bench().upload(c.lengths).data, bench().upload(starts).data,
+                                            bench().upload(pages).data},
+                              .scale = static_cast<float>(scale),
+                              .mask = c.mask,
+                              .out = out.data,
+                              .fixed_parts = parts_for(requests * c.block_rows, c.heads, c.latent),
+                              .upcoming = {cache.data, static_cast<size_t>(cache.blocks.head_stride)}});
     EXPECT_TRUE(matches(bench().download(out), expected, kRoundingSlack));
   }
 
@@ -203,7 +202,7 @@ TEST_P(MlaAttentionOp, GivesAQueryTheSameBitsInAnyBlockAndBatchIfAsked) {
 // Offsets pass 2^31 values near the first slot, and 2^32 near the second.
 TEST_P(MlaAttentionOp, ReadsRowsWrittenAtFarSlotsAsAtSlotZero) {
   constexpr int kRows = 2 * kPageSize;
-  const LatentCache cache{bench().arena().array<Bf16>(int64_t{7'456'640} * 576), 1, 7'456'640, 512, 64};
+  const LatentCache cache = empty_cache(bench(), 7'456'640, 512, 64, CacheFormat::kBf16);
   std::vector<int32_t> positions(kRows);
   std::iota(positions.begin(), positions.end(), 0);
 
@@ -217,7 +216,7 @@ TEST_P(MlaAttentionOp, ReadsRowsWrittenAtFarSlotsAsAtSlotZero) {
 
                               .cache = cache});
     // So that an offset which wraps in both kernels alike still shows.
-    EXPECT_NE(bench().download({cache.row(0, slots.back()).latent(), 1, 576}).values, Grid(1, 576).values);
+    EXPECT_NE(bench().download({cache.row(slots.back()).latent(), 1, 576}).values, Grid(1, 576).values);
     const Matrix<Bf16> out = bench().poisoned(14, 512);
     const Matrix<int32_t> table = bench().upload<int32_t>({kRows, 0, 2, first_page, first_page + 1});
     device().run(MlaAttention{.queries = bench().upload(Grid::noise(14, 576, 3)).data,

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "tests/kernels/kernel_test.h"
+#include "tests/support/quants.h"
 
 namespace dspark::test {
 namespace {
@@ -85,10 +86,14 @@ class NormRopeAndCacheOp : public KernelTest {
     const int width = padded(c.head_dim);
     const Grid in = heads_of_noise(rows, c.layers() * (c.heads + 2 * c.kv_heads), c.head_dim, 1);
 
-    KvCache cache{nullptr, c.layers_per_page, c.kv_heads, kSlots, width, c.format};
-    cache.data = bench().arena().array<std::byte>(cache.bytes());
+    GqaCache cache{{.format = c.format, .layers = c.layers()}, c.kv_heads, width};
+    const int64_t layer_bytes = int64_t{c.kv_heads} * kSlots * cache.row_bytes();
+    cache = with_slots(cache, kSlots, bench().arena().array<std::byte>(c.layers_per_page * layer_bytes));
+    std::vector<CachedLayer> places(c.layers());
+    for (int l = 0; l < c.layers(); ++l) places[l] = {l % c.layers_per_page * layer_bytes, l / c.layers_per_page};
+    cache.places = bench().upload(places).data;
     const Matrix<Bf16> qkv = bench().upload(in);
-    device().run(NormRopeAndCache{.rows = {rows, bench().upload(positions).data, bench().upload(slots).data, c.tables},
+    device().run(NormRopeAndCache{.rows = {rows, bench().upload(positions).data, bench().upload(slots).data},
                                   .rope = {bench().upload(turns).data, c.head_dim / 2, kAmplitude, false},
                                   .qkv = qkv,
                                   .heads = c.heads,
@@ -115,18 +120,17 @@ class NormRopeAndCacheOp : public KernelTest {
       }
     }
     EXPECT_TRUE(matches(bench().download(qkv), expected, 1e-5));
-    const Matrix<const Bf16> stored{static_cast<const Bf16*>(cache.data), cached.rows, cached.cols};
+    const Matrix<const Bf16> stored{reinterpret_cast<const Bf16*>(cache.data), cached.rows, cached.cols};
     EXPECT_TRUE(c.format == CacheFormat::kBf16 ? matches(bench().download(stored), cached, 1e-5)
                                                : holds_fp8(cache, cached));
   }
 
   /// Each key and each value has the scale that takes its largest magnitude to 448, and is within half a step.
-  testing::AssertionResult holds_fp8(KvCache cache, const Grid& expected) {
-    std::vector<std::byte> bytes =
-        bench().read(Matrix<std::byte>{static_cast<std::byte*>(cache.data), 1, static_cast<int>(cache.bytes())});
+  testing::AssertionResult holds_fp8(GqaCache cache, const Grid& expected) {
+    std::vector<std::byte> bytes = bench().read(Matrix<std::byte>{cache.data, expected.rows, cache.row_bytes()});
     cache.data = bytes.data();
     for (int i = 0; i < 2 * expected.rows; ++i) {
-      const KvRow row = cache.row(0, 0, i / 2);
+      const KvRow row = cache.row(0, i / 2);
       const std::span<const double> values = expected.row(i / 2).subspan(i % 2 * cache.head_dim, cache.head_dim);
       const double scale = std::max(std::ranges::max(values), -std::ranges::min(values)) / 448;
       if (!(std::abs(row.scale(i % 2) - scale) <= 1e-4 * scale)) return testing::AssertionFailure() << "scale " << i;

@@ -22,7 +22,6 @@ struct Head {
   Grid lm_head = Grid::noise(padded(kTokens), kWidth, 2, 3 / std::sqrt(kWidth));
   Grid embedding = Grid::noise(kRequests, kRank, 3);
   Grid projection = Grid::noise(padded(kTokens), kRank, 4, 1 / std::sqrt(kRank));
-  std::vector<Sampler> samplers = std::vector<Sampler>(kRequests);
   /// Below 1, the errors are understated.
   double honesty = 1;
 };
@@ -81,7 +80,6 @@ class RescoreOp : public KernelTest {
                            .embedding = bench().upload(head.embedding),
                            .projection = projection_weight,
                            .scale = 0.75F,
-                           .samplers = bench().upload(head.samplers).data,
                            .previous = bench().upload(previous).data,
                            .best = best,
                            .logits = bench().arena().matrix<float>(kRequests, padded(kTokens))};
@@ -182,14 +180,6 @@ TEST_P(RescoreOp, HoldsWhereTheBoundIsTight) {
   EXPECT_EQ(outcome.certified[0], 2000);
   head.honesty = 0.95;
   EXPECT_EQ(run(head).certified[0], 9);
-}
-
-TEST_P(RescoreOp, DrawsTheDenseSample) {
-  Head head;
-  for (int r = 0; r < kRequests; ++r) head.samplers[r] = {static_cast<uint64_t>(r), 0.5F * static_cast<float>(r)};
-  const Outcome outcome = run(head);
-  EXPECT_EQ(outcome.certified, outcome.dense);
-  EXPECT_NE(outcome.certified, run({}).certified);
 }
 
 DSPARK_ON_EACH_KERNEL_SET(RescoreOp);

@@ -56,11 +56,16 @@ class RopeAndCacheOp : public KernelTest {
     std::vector<double> turns(pairs);
     for (int pair = 0; pair < pairs; ++pair) turns[pair] = frequency(pair) / (2 * std::numbers::pi);
     const Matrix<Bf16> cache = bench().poisoned(kLayers * kSlots, width);
+    std::vector<CachedLayer> places(kLayers);
+    for (int layer = 0; layer < kLayers; ++layer) places[layer].offset = layer * cache.first_rows(kSlots).bytes();
+    LatentCache layers = cache_over(cache.first_rows(kSlots), latent);
+    layers.layers = kLayers;
+    layers.places = bench().upload(places).data;
     const Matrix<Bf16> rotated = bench().poisoned(rows, kHeads * width);
     device().run(RopeAndCache{.rows = {rows, bench().upload(positions).data, bench().upload(slots).data},
                               .rope = {bench().upload(turns).data, pairs, kAmplitude, interleaved},
                               .latents = bench().upload(latents),
-                              .cache = {cache.data, kLayers, kSlots, latent, rope},
+                              .cache = layers,
                               .heads = kHeads,
                               .queries = bench().upload(queries),
                               .rotated_queries = rotated});
@@ -91,17 +96,12 @@ TEST_P(RopeAndCacheOp, GivesTheBitsOfItsStepsTakenInTurn) {
   const Rows in_order{kRows, rows.positions, bench().upload(std::vector{0, 1, 2, 3, 4, 5}).data};
   const Matrix<double> turns = bench().upload(Grid::noise(1, 32, 2, 0.1).values);
   for (const CacheFormat format : {CacheFormat::kBf16, CacheFormat::kFp8}) {
-    const auto empty_cache = [&] {
-      LatentCache cache{nullptr, 1, kSlots, 512, 64, format};
-      cache.data = bench().arena().array<std::byte>(cache.bytes());
-      return cache;
-    };
     for (const bool interleaved : {true, false}) {
       SCOPED_TRACE(testing::Message() << name_of(format) << (interleaved ? ", interleaved" : ", in halves"));
       const RopeAndCache fused{.rows = rows,
                                .rope = {turns.data, turns.cols, kAmplitude, interleaved},
                                .latents = bench().upload(Grid::noise(kRows, kWidth, 1)),
-                               .cache = empty_cache(),
+                               .cache = empty_cache(bench(), kSlots, 512, 64, format),
                                .heads = kHeads,
                                .queries = bench().upload(Grid::noise(kRows, kHeads * 192, 3)),
                                .rotated_queries = bench().poisoned(kRows, kHeads * kWidth)};
@@ -112,8 +112,8 @@ TEST_P(RopeAndCacheOp, GivesTheBitsOfItsStepsTakenInTurn) {
       rotate_queries.rotated_queries = bench().poisoned(kRows, kHeads * kWidth);
       device().run(rotate_queries);
       const Matrix<Bf16> keyed = bench().poisoned(kRows, kWidth);
-      device().run(RopeAndCache{in_order, fused.rope, fused.latents, {keyed.data, 1, kRows, 512, 64}});
-      const RopeAndCache write{.rows = rows, .latents = keyed, .cache = empty_cache()};
+      device().run(RopeAndCache{in_order, fused.rope, fused.latents, cache_over(keyed, 512)});
+      const RopeAndCache write{.rows = rows, .latents = keyed, .cache = empty_cache(bench(), kSlots, 512, 64, format)};
       device().run(write);
 
       EXPECT_TRUE(bench().read(fused.rotated_queries) == bench().read(rotate_queries.rotated_queries));
@@ -131,7 +131,7 @@ TEST_P(RopeAndCacheOp, OnlyJoinsAndWritesWithoutRope) {
   const Matrix<Bf16> joined = bench().poisoned(1, 64);
   device().run(RopeAndCache{.rows = {1, bench().upload(std::vector{9}).data, bench().upload(std::vector{0}).data},
                             .latents = bench().upload(latents),
-                            .cache = {cache.data, 1, 1, 512, 64},
+                            .cache = cache_over(cache, 512),
                             .heads = 1,
                             .queries = bench().upload(queries),
                             .rotated_queries = joined});
@@ -150,8 +150,7 @@ TEST_P(RopeAndCacheOp, KeepsTinyAndHugeLatentsAccurateInAnFp8Cache) {
       }
     }
     const Matrix<int32_t> slots = bench().upload(std::vector{0, 1, 2});
-    LatentCache cache{nullptr, 1, 3, latent, 64, CacheFormat::kFp8};
-    cache.data = bench().arena().array<std::byte>(cache.bytes());
+    const LatentCache cache = empty_cache(bench(), 3, latent, 64, CacheFormat::kFp8);
     device().run(RopeAndCache{.rows = {3, slots.data, slots.data}, .latents = bench().upload(latents), .cache = cache});
 
     const Grid written = download_cache(bench(), cache);
@@ -165,7 +164,7 @@ TEST_P(RopeAndCacheOp, KeepsTinyAndHugeLatentsAccurateInAnFp8Cache) {
 }
 
 TEST(Fp8Cache, HasTheLayoutOfFp8DsMla) {
-  constexpr LatentCache kCache{.latent_width = 512, .rope_width = 64, .format = CacheFormat::kFp8};
+  constexpr LatentCache kCache{{.format = CacheFormat::kFp8}, 512, 64};
   EXPECT_EQ(kCache.scales_offset(), 512);
   EXPECT_EQ(kCache.key_offset(), 528);
   EXPECT_EQ(kCache.row_bytes(), 656);

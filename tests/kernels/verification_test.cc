@@ -3,8 +3,10 @@
 #include <gmock/gmock.h>
 
 #include <array>
+#include <functional>
 #include <random>
 
+#include "kernels/cpu/serial_team.h"
 #include "tests/kernels/kernel_test.h"
 #include "tests/support/goodness_of_fit.h"
 
@@ -15,6 +17,9 @@ using testing::ElementsAre;
 
 class VerificationOps : public KernelTest {
  protected:
+  /// The most requests in one pass: a distribution takes 8 KB.
+  static constexpr int kBatch = 1000;
+
   /// Blocks of `rows_each` rows, each ending with a request's anchor and drafts.
   Proposals propose(const std::vector<std::vector<int32_t>>& requests, int rows_each) {
     std::vector<Segment> segments;
@@ -23,14 +28,16 @@ class VerificationOps : public KernelTest {
       tokens.resize(tokens.size() + rows_each);
       std::ranges::copy_backward(fed, tokens.end());
       const auto end = static_cast<int>(tokens.size());
-      segments.push_back({.rows = {end - static_cast<int>(fed.size()), end}, .key = random_bits(7, segments.size())});
+      segments.push_back({.rows = {end - static_cast<int>(fed.size()), end},
+                          .state = static_cast<int32_t>(segments.size() % kBatch),
+                          .key = random_bits(7, segments.size())});
     }
     return {{bench().upload(segments).data, segments.size()}, bench().upload(tokens).data, rows_each};
   }
 
-  std::vector<float> softmax(const Grid& logits, float temperature, float top_p) {
+  std::vector<float> softmax(const Grid& logits, float temperature, Truncation truncation) {
     const Matrix<float> out = bench().arena().matrix<float>(logits.rows, logits.cols);
-    device().run(Softmax{bench().upload(logits), temperature, top_p, out});
+    device().run(Softmax{bench().upload(logits), temperature, truncation, out});
     return bench().read(out);
   }
 };
@@ -55,24 +62,149 @@ TEST_P(VerificationOps, GreedyAcceptsUpToTheFirstWrongDraft) {
                           make_verify_result(1, 3), make_verify_result(0, 3), kVerifyFailed, kVerifyFailed));
 }
 
-TEST_P(VerificationOps, SoftmaxKeepsTheLeastSetThatHoldsTopP) {
-  const Grid logits = Grid::noise(1, 3001, 1, 3);
-  for (const double top_p : {1.0, 0.9, 0.3, 1e-6}) {
-    std::vector<double> weights = logits.values;
-    for (double& weight : weights) weight = std::exp(weight / 0.75);
-    const auto mass_above = [&](double least) {
-      return std::accumulate(weights.begin(), weights.end(), 0.0,
-                             [&](double sum, double weight) { return weight > least ? sum + weight : sum; });
-    };
-    Grid expected(1, logits.cols);
-    std::ranges::transform(weights, expected.values.begin(),
-                           [&](double w) { return top_p == 1 || mass_above(w) < top_p * mass_above(0) ? w : 0; });
-    const double kept = std::reduce(expected.values.begin(), expected.values.end());
+constexpr std::array kTruncations{Truncation{},
+                                  Truncation{.top_k = 2},
+                                  Truncation{.top_p = 0.8F},
+                                  Truncation{.min_p = 0.3F},
+                                  Truncation{3, 0.9F, 0.15F},
+                                  Truncation{.top_k = 5000},
+                                  Truncation{.top_p = 1e-6F}};
 
-    const std::vector<float> actual = softmax(logits, 0.75, static_cast<float>(top_p));
-    for (int i = 0; i < logits.cols; ++i) {
-      ASSERT_NEAR(actual[i], expected.values[i] / kept, 1e-4 * expected.values[i] / kept) << top_p << ", " << i;
+/// In float64, one rule after another.
+std::vector<double> chances_of(std::span<const double> logits, double temperature, Truncation truncation) {
+  std::vector<double> weights(logits.begin(), logits.end());
+  for (double& weight : weights) weight = std::exp(weight / temperature);
+  const auto keep_if = [&](const auto& keeps) {
+    const std::vector<double> before = weights;
+    for (double& weight : weights) weight = keeps(weight, before) ? weight : 0;
+  };
+  const auto above = [](double least, const std::vector<double>& all) {
+    return std::accumulate(all.begin(), all.end(), 0.0,
+                           [&](double sum, double w) { return w > least ? sum + w : sum; });
+  };
+  keep_if([&](double w, const auto& all) {
+    return truncation.top_k == 0 ||
+           std::ranges::count_if(all, [&](double other) { return other > w; }) < truncation.top_k;
+  });
+  keep_if([&](double w, const auto& all) {
+    return truncation.top_p == 1 || above(w, all) < truncation.top_p * above(0, all);
+  });
+  keep_if([&](double w, const auto& all) { return w >= truncation.min_p * std::ranges::max(all); });
+  const double total = above(0, weights);
+  for (double& weight : weights) weight /= total;
+  return weights;
+}
+
+TEST_P(VerificationOps, SoftmaxAppliesTopKThenTopPThenMinP) {
+  const Grid logits = Grid::noise(1, 3001, 1, 3);
+  std::vector<Truncation> truncations{{.top_p = 0.3F}, {.top_k = 700}, {400, 0.99F, 1e-4F}};
+  truncations.insert(truncations.end(), kTruncations.begin(), kTruncations.end());
+  for (size_t t = 0; t < truncations.size(); ++t) {
+    const std::vector<double> expected = chances_of(logits.values, 0.75, truncations[t]);
+    const std::vector<float> actual = softmax(logits, 0.75, truncations[t]);
+    for (int i = 0; i < logits.cols; ++i) ASSERT_NEAR(actual[i], expected[i], 1e-4 * expected[i]) << t << ", " << i;
+  }
+}
+
+/// Takes one path through a verification, and notes how likely that is. A set bit of `path` lets that draft pass.
+struct ScriptedDice {
+  bool passes(int index, float chance) const {
+    const double odds = std::min(double{chance} * leniency, 1.0);
+    const bool passed = (path >> index & 1) != 0;
+    likelihood *= passed ? odds : 1 - odds;
+    asked |= 1 << index;
+    return passed;
+  }
+
+  int32_t pick(cpu::SerialTeam /*team*/, const float* given, int count) const {
+    weights.assign(given, given + count);
+    return 0;
+  }
+
+  int path = 0;
+  /// Above 1, the rule is broken.
+  double leniency = 1;
+  mutable double likelihood = 1;
+  mutable int asked = 0;
+  mutable std::vector<double> weights;
+};
+
+/// Four tokens, each of which has its own logits for the next, and three drafts after token 0.
+class ExactVerification : public VerificationOps {
+ protected:
+  static constexpr int kDrafts = 3;
+  using Drafter = std::array<std::vector<TokenProbability>, 4>;
+
+  /// The largest error in the chance of any text of four tokens, over every draft and every throw of the dice.
+  double worst_error(Verification method, Truncation truncation, const Drafter& drafter, double leniency = 1) {
+    p_ = softmax(logits_, 0.9F, truncation);
+    for (int token = 0; token < 4; ++token) exact_[token] = chances_of(logits_.row(token), 0.9F, truncation);
+    errors_.assign(256, 0);
+    add_completions({0}, -1);
+    const std::function<void(std::vector<int32_t>, double)> draft = [&](std::vector<int32_t> text, double chance) {
+      if (std::ssize(text) > kDrafts) {
+        for (int path = 0; path < 1 << kDrafts; ++path) verify(method, drafter, text, {path, leniency, chance});
+        return;
+      }
+      const int32_t last = text.back();
+      text.push_back(0);
+      for (const auto [token, probability] : drafter[last]) {
+        text.back() = token;
+        draft(text, chance * probability);
+      }
+    };
+    draft({0}, 1);
+    return std::max(std::ranges::max(errors_), -std::ranges::min(errors_));
+  }
+
+ private:
+  void verify(Verification method, const Drafter& drafter, std::vector<int32_t> text, const ScriptedDice& dice) {
+    std::vector<float> p;
+    std::vector<Distribution> q(text.size());
+    for (size_t k = 0; k < text.size(); ++k) {
+      p.insert(p.end(), &p_[4 * text[k]], &p_[4 * text[k]] + 4);
+      q[k].size = static_cast<int32_t>(std::ranges::copy(drafter[text[k]], q[k].entries).out - q[k].entries);
     }
+    const Segment segment{.rows = {0, 1 + kDrafts}};
+    const VerifySampled op{
+        method, {{&segment, 1}, text.data(), 1 + kDrafts}, {p.data(), 1 + kDrafts, 4}, {q.data(), 1, kDrafts}};
+    text.resize(1 + accepted_by(op.rule(cpu::SerialTeam{}, 0, dice)));
+    // Paths that differ only in throws that were never made are one path.
+    if ((dice.path & ~dice.asked) != 0 || dice.likelihood == 0) return;
+    const double total = std::reduce(dice.weights.begin(), dice.weights.end());
+    text.push_back(0);
+    for (; text.back() < 4; ++text.back()) add_completions(text, dice.likelihood * dice.weights[text.back()] / total);
+  }
+
+  void add_completions(std::vector<int32_t> text, double chance) {
+    if (text.size() == 5) {
+      errors_[64 * text[1] + 16 * text[2] + 4 * text[3] + text[4]] += chance;
+      return;
+    }
+    const std::vector<double>& next = exact_[text.back()];
+    for (text.push_back(0); text.back() < 4; ++text.back()) add_completions(text, chance * next[text.back()]);
+  }
+
+  Grid logits_ = Grid::noise(4, 4, 5);
+  std::vector<float> p_;
+  std::array<std::vector<double>, 4> exact_;
+  std::vector<double> errors_;
+};
+
+TEST_P(ExactVerification, GivesTheTargetsDistributionUnlessTheRuleIsBroken) {
+  // Some tokens are beyond a distribution's support, as those below its bound are.
+  const Drafter sampled{{{{0, 0.125}, {1, 0.25}, {2, 0.25}, {3, 0.375}},
+                         {{3, 0.5}, {1, 0.5}},
+                         {{0, 0.75}, {2, 0.125}, {3, 0.125}},
+                         {{2, 1}}}};
+  const Drafter greedy{{{{1, 1}}, {{2, 1}}, {{0, 1}}, {{3, 1}}}};
+  for (const Verification method : {Verification::kToken, Verification::kBlock}) {
+    for (size_t t = 0; t < kTruncations.size(); ++t) {
+      SCOPED_TRACE(testing::Message() << name_of(method) << ", truncation " << t);
+      EXPECT_LT(worst_error(method, kTruncations[t], sampled), 1e-5);
+      EXPECT_LT(worst_error(method, kTruncations[t], greedy), 1e-5);
+    }
+    EXPECT_GT(worst_error(method, {}, sampled, /*leniency=*/1.05), 1e-4);
   }
 }
 
@@ -81,7 +213,7 @@ TEST_P(VerificationOps, SoftmaxKeepsTiesTogetherAndSpreadsANaN) {
   logits.at(0, 1) = logits.at(0, 3) = logits.at(1, 0) = 5;
   logits.at(1, 2) = NAN;
   const auto nan = testing::IsNan();
-  EXPECT_THAT(softmax(logits, 1, 0.1), ElementsAre(0, 0.5, 0, 0.5, nan, nan, nan, nan));
+  EXPECT_THAT(softmax(logits, 1, {.top_p = 0.1}), ElementsAre(0, 0.5, 0, 0.5, nan, nan, nan, nan));
 }
 
 /// The chances of each token after each other one. Some are 0, as top-p makes the target's.
@@ -105,21 +237,31 @@ class SampledVerification : public VerificationOps {
   /// under a confidence threshold, a draft of token 1 is the last.
   Trial run(Verification method, const Chain& drafter, const Chain& claimed) {
     std::vector<std::vector<int32_t>> texts(kRounds, {0});
-    std::vector<float> p;
-    std::vector<float> q;
     for (std::vector<int32_t>& text : texts) {
       while (std::ssize(text) <= kDrafts && text.back() != 1) text.push_back(draw(drafter[text.back()]));
-      p.resize(p.size() + 3 * (1 + kDrafts - text.size()), NAN);
-      q.resize(p.size(), NAN);
-      for (const int32_t token : text) {
-        p.insert(p.end(), kTarget[token].begin(), kTarget[token].end());
-        q.insert(q.end(), claimed[token].begin(), claimed[token].end());
-      }
     }
-    const int rows = kRounds * (1 + kDrafts);
+    const Proposals all = propose(texts, 1 + kDrafts);
+    std::vector<Distribution> q(kBatch * kDrafts);
+    const Matrix<Distribution> resident_q = bench().upload(q, kBatch);
     const Matrix<VerifyResult> verify_results = bench().arena().matrix<VerifyResult>(1, kRounds);
-    device().run(VerifySampled{method, propose(texts, 1 + kDrafts), bench().upload(p, rows), bench().upload(q, rows),
-                               verify_results.data});
+    for (int first = 0; first < kRounds; first += kBatch) {
+      std::vector<float> p;
+      for (int r = 0; r < kBatch; ++r) {
+        const std::vector<int32_t>& text = texts[first + r];
+        p.resize(p.size() + 3 * (1 + kDrafts - text.size()), NAN);
+        for (const int32_t token : text) p.insert(p.end(), kTarget[token].begin(), kTarget[token].end());
+        for (int k = 0; k + 1 < std::ssize(text); ++k) {
+          q[r * kDrafts + k].size = 3;
+          for (int i = 0; i < 3; ++i) q[r * kDrafts + k].entries[i] = {i, claimed[text[k]][i]};
+        }
+      }
+      bench().write(resident_q, q);
+      device().run(VerifySampled{method,
+                                 {all.segments.subspan(first, kBatch), all.tokens, 1 + kDrafts},
+                                 bench().upload(p, kBatch * (1 + kDrafts)),
+                                 resident_q,
+                                 verify_results.data + first});
+    }
     return judge(texts, bench().read(verify_results));
   }
 
@@ -168,6 +310,7 @@ TEST_P(SampledVerification, ByBlockAcceptsMore) {
 }
 
 DSPARK_ON_EACH_KERNEL_SET(VerificationOps);
+DSPARK_ON_EACH_KERNEL_SET(ExactVerification);
 DSPARK_ON_EACH_KERNEL_SET(SampledVerification);
 
 }  // namespace

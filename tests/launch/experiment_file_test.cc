@@ -55,7 +55,7 @@ TEST_F(ExperimentFile, ReadsEveryKeyAndWritesItBack) {
               "idle_timeout_s": 0.5}})";
   const Experiment experiment = load(file);
   EXPECT_EQ(experiment.drafter.target, "/t");
-  EXPECT_EQ(experiment.drafter.timeout, Seconds(2.5));
+  EXPECT_EQ(experiment.runtime.timeout, Seconds(2.5));
   EXPECT_EQ(experiment.sampling.seed, UINT64_MAX);
   EXPECT_EQ(nlohmann::json::parse(to_text(to_json(experiment))), nlohmann::json::parse(file));
 }
@@ -83,7 +83,7 @@ TEST_F(ExperimentFile, OverridesWinAndCanUnset) {
       {"drafter.tokens=4", "drafter.tokens=5", "replay.index=", "runtime.cache_tokens=auto", "bench.batch=[2, 16]"});
   EXPECT_EQ(experiment.drafter.tokens, 5);
   EXPECT_EQ(experiment.replay.index, "");
-  EXPECT_EQ(experiment.drafter.cache_tokens, std::nullopt);
+  EXPECT_EQ(experiment.runtime.cache_tokens, std::nullopt);
   EXPECT_THAT(experiment.bench.batch, ElementsAre(2, 16));
   EXPECT_THAT(loading("", {"drafter.token=4"}), refuses_with("--set", "did you mean drafter.tokens"));
   EXPECT_THAT(loading("", {"drafter.tokens"}), refuses_with("dotted.key=value"));
@@ -130,7 +130,7 @@ TEST_F(ExperimentFile, ANullIsTheDefaultOfEveryKey) {
   for_each_key(defaults, [&](std::string_view key, const auto&... /*field*/) {
     EXPECT_EQ(resolved(fmt::format("{}: ~", key)), resolved("")) << key;
   });
-  EXPECT_EQ(load("runtime: {max_batch: 3}", {"runtime.max_batch=null"}).drafter.max_batch, 16);
+  EXPECT_EQ(load("runtime: {max_batch: 3}", {"runtime.max_batch=null"}).runtime.max_batch, 16);
 }
 
 TEST_F(ExperimentFile, BlamesTheLineThatHasANonBreakingSpace) {

@@ -40,10 +40,9 @@ serve: {{listen: "127.0.0.1:0"}})",
 
   ScratchFolder folder;
   TinyModel model;
-  TestedDrafter local{model, DeviceKind::kCpu, [](DrafterOptions& options) {
-                        options.inspect = false;
-                        options.probabilities = true;
-                        options.batch_invariant = true;
+  TestedDrafter local{model, DeviceKind::kCpu, [](DrafterSetup& setup) {
+                        setup.drafter.inspect = false;
+                        setup.runtime.batch_invariant = true;
                       }};
 };
 

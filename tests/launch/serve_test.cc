@@ -62,10 +62,9 @@ TEST_F(Serve, ClosesItsClientsOnASignalAndExitsWithZero) {
 
 TEST_F(Serve, DraftsWithAWindowedGqaDrafterFarBeyondItsCache) {
   const TinyModel gqa(Trainer::kSpeculators, sliding_layers("sf", 20) + R"(, "draft_vocab_size": 77)");
-  TestedDrafter expected(gqa, DeviceKind::kCpu, [](DrafterOptions& options) {
-    options.window = 50;
-    options.batch_invariant = true;
-    options.probabilities = true;
+  TestedDrafter expected(gqa, DeviceKind::kCpu, [](DrafterSetup& setup) {
+    setup.drafter.window = 50;
+    setup.runtime.batch_invariant = true;
   });
   const ServerProcess server(serve({"--set=drafter.path=" + expected.saved.drafter().string(),
                                     "--set=target.path=" + expected.saved.target().string(), "--set=drafter.window=50",
@@ -106,11 +105,12 @@ TEST_F(Serve, DraftsOnTwoRanksAfterIdlingPastTheirTimeout) {
   std::this_thread::sleep_for(Seconds{3});
   const Draft draft = draft_alone(*remote, prompt, {.temperature = 1});
   const reference::Draft expected = local.judge.reference().draft(prompt.matrix(), prompt.anchor, 7, draft.tokens);
-  const int vocabulary = model.size("vocab_size");
   for (int k = 0; k < 7; ++k) {
-    const auto probability = [&](int token) { return draft.probabilities.at(k * vocabulary + token); };
-    EXPECT_NEAR(std::log(probability(0) / probability(vocabulary - 1)),
-                expected.logits[k][0] - expected.logits[k][vocabulary - 1], 2 * kLogitTolerance);
+    const TokenProbability first = draft.distributions.at(k).front();
+    const TokenProbability last = draft.distributions.at(k).back();
+    ASSERT_NE(first.token, last.token);
+    EXPECT_NEAR(std::log(first.probability / last.probability),
+                expected.logits[k][first.token] - expected.logits[k][last.token], 2 * kLogitTolerance);
   }
   server.process.signal(SIGUSR1);
   EXPECT_EQ(server.process.wait().status, 0) << server.process.err();

@@ -21,9 +21,9 @@ def program():
 def write_case(tmp_path_factory):
     """Writes the files of a conformance case's recipe, after `change` has had its way with them."""
 
-    def write(change=lambda files: None):
+    def write(change=lambda files: None, name="mla-small"):
         folder = tmp_path_factory.mktemp("case")
-        recipe = json.loads((ROOT / "tests/conformance/mla-small/recipe.json").read_text())
+        recipe = json.loads((ROOT / "tests/conformance" / name / "recipe.json").read_text())
         change(recipe["files"])
         (folder / "recipe.json").write_text(json.dumps(recipe))
         subprocess.run([sys.executable, ROOT / "tests/conformance/make_case.py", folder, folder], check=True)

@@ -141,6 +141,55 @@ def test_a_sampled_draft_carries_its_probabilities(drafter, prompt):
     np.testing.assert_allclose(logits - logits.mean(), expected - expected.mean(), atol=0.3)
 
 
+def test_a_sampled_drafts_distributions_are_its_probabilities_that_are_not_zero(drafter, prompt):
+    draft = draft_of(drafter, *prompt, temperature=1, seed=1)
+    assert draft.distributions == [{int(i): row[i] for i in row.nonzero()[0]} for row in draft.probabilities]
+
+
+def test_shares_a_prefix_and_says_when_the_cache_is_full(case):
+    taps = read_tensor(case / "captures/a.safetensors", "hidden_states").repeat(4, axis=0)[:140]
+    keys = dspark.page_keys(range(140))
+    assert len(keys) == 140 // dspark.PAGE_TOKENS and keys != dspark.page_keys(range(140), salt=1)
+    drafter = load(case, device="cpu", cache_tokens=256, batch_invariant=True)
+    expected = draft_of(drafter, taps, 5, page_keys=keys)
+    with drafter.open(page_keys=keys) as request:
+        assert request.length == 128
+        request.extend(taps[128:])
+        assert drafter.propose([request], [5])[0].confidence == expected.confidence
+        with pytest.raises(dspark.CacheFull):
+            drafter.open(reserve_tokens=100)
+    drafter.reload(case / "drafter")
+    assert drafter.open(page_keys=keys).length == 0
+
+
+def test_steps_on_numpy_arrays_in_its_own_cache_and_in_the_callers(case, prompt):
+    taps, anchor = prompt
+    drafter = load(case, device="cpu")
+    tokens, status = np.zeros((1, 7), np.int64), np.full(1, -1, np.int32)
+    arrays = {"row_starts": np.array([0, 50]), "positions": np.array([0]), "anchors": np.array([anchor])}
+    with drafter.open(reserve_tokens=50) as request:
+        drafter.step(list(taps.swapaxes(0, 1)), **arrays, requests=[request], tokens=tokens, status=status)
+        request.confirm(50)
+        assert tokens[0].tolist() == drafter.propose([request], [anchor])[0].tokens == EXPECTED[0]["drafts"]
+    assert status[0] == dspark.StepStatus.DRAFTED
+
+    layers = drafter.cache_layers()
+    drafter.bind_cache([np.full((3, layer.heads, 64, layer.row_bytes), 255, np.uint8) for layer in layers])
+    gc.collect()
+    arrays["block_tables"] = np.array([[2]], np.int32)
+    drafter.step(taps, **arrays, tokens=(tokens := np.zeros((1, 7), np.int32)))
+    assert tokens[0].tolist() == EXPECTED[0]["drafts"]
+    for wrong, message in [
+        ({"tokens": np.zeros((1, 6), np.int64)}, r"tokens must be .*\[1 or more, 7\]"),
+        ({"tokens": np.zeros((1, 14), np.int64)[:, ::2]}, "contiguous"),
+        ({"row_starts": np.array([0])}, "row_starts"),
+        ({"positions": np.zeros(1)}, "int32 or int64"),
+        ({"block_tables": np.array([[2]])}, "int32"),
+    ]:
+        with pytest.raises(dspark.InputError, match=message):
+            drafter.step(taps, **{**arrays, "tokens": tokens, **wrong})
+
+
 def test_takes_embeddings_in_place_of_token_ids(drafter, case, prompt):
     table = read_tensor(case / "drafter/model.safetensors", "embed_tokens.weight")
     block = table[None, [prompt[1]] + [drafter.mask_token] * (drafter.block_rows - 1)]
@@ -163,7 +212,7 @@ def test_bad_arguments_are_exceptions_that_change_nothing(drafter, case, prompt)
         (lambda: drafter.propose([closed], [0]), dspark.InputError, "closed"),
         (lambda: drafter.propose([None], [0]), TypeError, None),
         (lambda: load(case, max_bach=3), dspark.InputError, "did you mean max_batch"),
-        (lambda: load(case, certified_argmax=True).open(1), dspark.InputError, "probabilities"),
+        (lambda: load(case, cache_tokens=64).open().reserve(99), dspark.InputError, "whole cache"),
         (lambda: load(case, tokens=99), dspark.InputError, "0 to 64"),
         (lambda: dspark.Drafter(case / "nowhere"), dspark.InputError, "nowhere"),
     ]:

@@ -1,11 +1,13 @@
 import contextlib
 import ctypes
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from replay_case import check_replay, load, read_tensor
+from replay_case import EXPECTED, check_replay, load, read_tensor
 
 import dspark
 from dspark import _dlpack
@@ -108,3 +110,49 @@ def test_reads_a_view_without_having_it_copied(case, device):
 
 def test_takes_tensors_that_require_a_gradient(case, device):
     check_replay(load(case, device=device), case, lambda taps: torch.tensor(taps, device=device, requires_grad=True))
+
+
+@pytest.mark.parametrize("name", ["mla-small", "gqa-specforge"])
+def test_two_processes_shard_a_drafter_over_gloo(write_case, name, device, tmp_path):
+    case = write_case(name=name)
+    for transport in ["auto"] if device == "cpu" else ["peer", "nccl"]:
+        command = [sys.executable, Path(__file__).with_name("gloo_rank.py")]
+        ranks = [
+            subprocess.Popen(
+                [*command, str(rank), tmp_path / transport, case, name, device, transport],
+                # NCCL lets ranks share a GPU only if it takes them for two hosts.
+                env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "NCCL_HOSTID": str(rank)},
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+            for rank in range(2)
+        ]
+        assert ["matches" in rank.communicate()[0] for rank in ranks] == [True, True]
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_the_manuals_step_never_waits_and_can_be_captured(case, device, manual_example):
+    path = case / "captures/a.safetensors"
+    taps = torch.tensor(read_tensor(path, "hidden_states")[:50], device=device, dtype=torch.bfloat16)
+    values = {"row_starts": [0, 50], "rejected": [0], "positions": [0], "block_table": [[1, 0]], "drafts": [[0] * 7]}
+    values["anchors"] = [read_tensor(path, "token_ids")[50]]
+    names = {name: torch.tensor(value, dtype=torch.int32, device=device) for name, value in values.items()}
+    names.update(drafter=load(case, device=device), taps=list(taps.unbind(1)), blocks=2, torch=torch)
+    exec(manual_example("embedding.md", "bind_cache"), names)
+    assert names["drafts"][0].tolist() == EXPECTED[0]["drafts"]
+
+    def step():
+        arrays = {name: names[name] for name in ["row_starts", "positions", "anchors"]}
+        names["drafter"].step(taps, **arrays, block_tables=names["block_table"], tokens=names["drafts"].zero_())
+
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        torch.cuda._sleep(2_000_000_000)
+        for _ in range(10):
+            step()
+        assert not side.query()
+        assert names["drafts"][0].tolist() == EXPECTED[0]["drafts"]
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        step()
+    names["drafts"].fill_(-1)
+    graph.replay()
+    assert names["drafts"][0].tolist() == EXPECTED[0]["drafts"]

@@ -9,16 +9,19 @@ target_sources(dspark_tests PRIVATE
   drafter/library_test.cc
   drafter/loading_test.cc
   drafter/precision_test.cc
+  drafter/prefix_test.cc
   drafter/ranks_test.cc
   drafter/refusals_test.cc
   drafter/reload_test.cc
   drafter/requests_test.cc
   drafter/sampling_test.cc
   drafter/settings_test.cc
+  drafter/step_test.cc
   drafter/taps_test.cc
   drafter/window_test.cc
-  engine/page_table_test.cc
-  engine/round_shapes_test.cc
+  engine/graph_cache_test.cc
+  engine/page_pool_test.cc
+  engine/startup_test.cc
   service/protocol_test.cc
   service/scheduler_test.cc
   service/service_test.cc

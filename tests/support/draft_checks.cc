@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "tests/support/thread_ranks.h"
 #include "tests/support/tolerances.h"
@@ -83,11 +85,11 @@ std::vector<Draft> draft_together(Drafter& drafter, std::span<const Prompt> prom
   return drafter.propose(batch, anchors);
 }
 
-std::vector<Draft> on_ranks(int ranks, const DrafterOptions& options,
+std::vector<Draft> on_ranks(int ranks, const DrafterSetup& setup,
                             const std::function<std::vector<Draft>(LocalDrafter&)>& work) {
   std::vector<std::vector<Draft>> drafts(ranks);
   run_as_ranks(ranks, [&](Communicator& world) {
-    LocalDrafter drafter(options, world);
+    LocalDrafter drafter(setup, world);
     drafts[world.rank()] = work(drafter);
   });
   for (const std::vector<Draft>& of_rank : drafts) {
@@ -144,6 +146,31 @@ testing::AssertionResult Judge::accepts(const Draft& draft, const Prompt& prompt
 double Judge::distance_to(const Judge& other, const Prompt& prompt) const {
   const reference::Draft mine = reference_.draft(prompt.matrix(), prompt.anchor, 7);
   return distance(mine, other.reference_.draft(prompt.matrix(), prompt.anchor, 7, mine.tokens));
+}
+
+testing::AssertionResult has_probabilities(const Draft& draft, std::span<const float> logits, double temperature) {
+  if (draft.probabilities.size() != logits.size()) return testing::AssertionFailure() << "the sizes differ";
+  const size_t vocabulary = logits.size() / draft.tokens.size();
+  for (size_t k = 0; k < draft.tokens.size(); ++k) {
+    const std::span row = logits.subspan(k * vocabulary, vocabulary);
+    const std::span actual = std::span(draft.probabilities).subspan(k * vocabulary, vocabulary);
+    const auto best = std::ranges::max_element(row);
+    std::vector<double> weights(row.begin(), row.end());
+    for (double& weight : weights) weight = std::exp((weight - *best) / temperature);
+    const double bound = std::reduce(weights.begin(), weights.end()) / kMaxDistributionSize;
+    for (size_t token = 0; token < vocabulary; ++token) {
+      const bool is_kept = std::abs(weights[token] / bound - 1) < 1e-5 ? actual[token] > 0 : weights[token] >= bound;
+      if (!is_kept && std::cmp_not_equal(token, best - row.begin())) weights[token] = 0;
+    }
+    const double total = std::reduce(weights.begin(), weights.end());
+    for (size_t token = 0; token < vocabulary; ++token) {
+      if (std::abs(actual[token] - weights[token] / total) <= 1e-5 * weights[token] / total) continue;
+      return testing::AssertionFailure() << fmt::format("draft {} gives token {} {}, not {}", k, token, actual[token],
+                                                        weights[token] / total);
+    }
+    if (actual[draft.tokens[k]] == 0) return testing::AssertionFailure() << "draft " << k << " could not be drawn";
+  }
+  return testing::AssertionSuccess();
 }
 
 testing::AssertionResult identical(const Draft& first, const Draft& second) {

@@ -40,7 +40,7 @@ std::vector<Draft> draft_together(Drafter& drafter, std::span<const Prompt> prom
                                   std::span<const RequestOptions> options = {});
 
 /// What `work` returns on each of `ranks` ranks, as threads with a drafter each. All must hold the same bits.
-std::vector<Draft> on_ranks(int ranks, const DrafterOptions& options,
+std::vector<Draft> on_ranks(int ranks, const DrafterSetup& setup,
                             const std::function<std::vector<Draft>(LocalDrafter&)>& work);
 
 /// The largest difference, as a multiple of what the conformance cases allow: 0.3 in a logit, 0.03 in a confidence and
@@ -70,6 +70,10 @@ class Judge {
  private:
   reference::Drafter reference_;
 };
+
+/// Whether a sampled draft's probabilities are those of its logits at this temperature, renormalised over the tokens
+/// that reach 1 / kMaxDistributionSize, or all on the best if none does; and whether it drew its tokens from those.
+testing::AssertionResult has_probabilities(const Draft& draft, std::span<const float> logits, double temperature);
 
 /// Whether two drafts have the same bits.
 testing::AssertionResult identical(const Draft& first, const Draft& second);

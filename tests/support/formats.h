@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "runtime/engine/drafter_options.h"
+#include "runtime/drafter/drafter_options.h"
 #include "tests/reference/precision.h"
 #include "tests/support/process.h"
 
@@ -22,10 +22,10 @@ struct Formats {
     return fmt::format("{}{}", name_of(weights), cache == CacheFormat::kFp8 ? "_fp8_cache" : "");
   }
 
-  DrafterOptions applied_to(DrafterOptions options) const {
-    options.weights = weights;
-    options.kv_cache = cache;
-    return options;
+  DrafterSetup applied_to(DrafterSetup setup) const {
+    setup.drafter.weights = weights;
+    setup.drafter.kv_cache = cache;
+    return setup;
   }
 
   Argv arguments() const {

@@ -156,18 +156,24 @@ testing::AssertionResult are_a_rounding_apart(Workbench& bench, const Fp8Rows& f
   return testing::AssertionSuccess();
 }
 
+LatentCache empty_cache(Workbench& bench, int slots, int latent, int rope, CacheFormat format) {
+  const LatentCache shape{{.format = format}, latent, rope};
+  return with_slots(shape, slots, bench.arena().array<std::byte>(int64_t{slots} * shape.row_bytes()));
+}
+
+LatentCache cache_over(Matrix<Bf16> rows, int latent) {
+  return with_slots(LatentCache{{}, latent, rows.cols - latent}, rows.rows, rows.data);
+}
+
 LatentCache upload_cache(Workbench& bench, Grid& rows, int latent, CacheFormat format) {
-  LatentCache cache{nullptr, 1, rows.rows, latent, rows.cols - latent, format};
-  if (format == CacheFormat::kBf16) {
-    cache.data = bench.upload(rows).data;
-    return cache;
-  }
+  if (format == CacheFormat::kBf16) return cache_over(bench.upload(rows), latent);
+  const LatentCache shape{{.format = format}, latent, rows.cols - latent};
   // All ones are NaN as a code and as a scale.
-  std::vector<uint8_t> bytes(cache.bytes(), 0xFF);
-  cache.data = bytes.data();
+  std::vector bytes(static_cast<size_t>(rows.rows) * shape.row_bytes(), std::byte{0xFF});
+  LatentCache cache = with_slots(shape, rows.rows, bytes.data());
   for (int slot = 0; slot < rows.rows; ++slot) {
     if (std::isnan(rows.at(slot, 0))) continue;
-    const LatentRow row = cache.row(0, slot);
+    const LatentRow row = cache.row(slot);
     for (int col = 0; col < latent; ++col) {
       float& scale = row.scales[col / kScaleRun];
       if (col % kScaleRun == 0) scale = static_cast<float>(largest_in_run(rows.row(slot).first(latent), col) / 448);
@@ -183,12 +189,11 @@ LatentCache upload_cache(Workbench& bench, Grid& rows, int latent, CacheFormat f
 
 Grid download_cache(Workbench& bench, const LatentCache& cache) {
   LatentCache copy = cache;
-  std::vector<uint8_t> bytes =
-      bench.read<uint8_t>({static_cast<uint8_t*>(cache.data), cache.layers * cache.slots, cache.row_bytes()});
+  Grid grid(static_cast<int>(cache.blocks.head_stride / cache.row_bytes()), cache.row_width());
+  std::vector<std::byte> bytes = bench.read<std::byte>({cache.data, grid.rows, cache.row_bytes()});
   copy.data = bytes.data();
-  Grid grid(cache.layers * cache.slots, cache.row_width());
   for (int slot = 0; slot < grid.rows; ++slot) {
-    const LatentRow row = copy.row(0, slot);
+    const LatentRow row = copy.row(slot);
     for (int col = 0; col < grid.cols; ++col) {
       grid.at(slot, col) = col >= cache.latent_width ? to_float(row.key[col - cache.latent_width])
                            : cache.format == CacheFormat::kBf16

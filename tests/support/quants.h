@@ -45,6 +45,17 @@ testing::AssertionResult is_quantised_from(Workbench& bench, const Fp8Rows& rows
 /// rounding apart, at most one code in 8 differs, and then by one step.
 testing::AssertionResult are_a_rounding_apart(Workbench& bench, const Fp8Rows& fused, const Fp8Rows& unfused);
 
+/// Gives a cache of one layer so many slots for each head, at `data`.
+template <class Cache>
+Cache with_slots(Cache cache, int slots, void* data) {
+  cache.blocks = CacheBlocks::dense(slots, cache.row_bytes());
+  cache.data = static_cast<std::byte*>(data);
+  return cache;
+}
+
+LatentCache empty_cache(Workbench& bench, int slots, int latent, int rope, CacheFormat format);
+/// A view of bf16 rows.
+LatentCache cache_over(Matrix<Bf16> rows, int latent);
 /// Uploads one layer's rows. For FP8, it changes them to what their quantised values stand for.
 LatentCache upload_cache(Workbench& bench, Grid& rows, int latent, CacheFormat format);
 Grid download_cache(Workbench& bench, const LatentCache& cache);

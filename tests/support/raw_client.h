@@ -29,7 +29,7 @@ class RawClient {
     for (const Operation& operation : operations) encode(operation, body);
     send({.kind = Head::Kind::kStep, .body_bytes = body.size()}, body);
     receive();
-    return parse_results(body_);
+    return parse_results(body_, kMaxOperations);
   }
 
   /// The next message's reason, which is empty unless the server ends the connection with it.

@@ -10,20 +10,22 @@ namespace dspark::test {
 
 /// A saved model, loaded by one rank and by the reference.
 struct TestedDrafter {
-  using Adjust = std::function<void(DrafterOptions&)>;
+  using Adjust = std::function<void(DrafterSetup&)>;
 
   TestedDrafter(const TinyModel& model, DeviceKind device, const Adjust& adjust = {})
       : saved(model),
-        options(adjusted(saved.options(device), adjust)),
-        judge(saved, {}, options.window),
-        drafter(options, world) {}
+        setup(adjusted(saved.setup(device), adjust)),
+        judge(saved, {}, setup.drafter.window),
+        drafter(setup, world) {}
 
   /// Whether a new request's greedy drafts are the reference's.
   testing::AssertionResult drafts_correctly(const Prompt& prompt) {
-    return judge.accepts(draft_alone(drafter, prompt), prompt, options.draft_tokens(drafter.config()));
+    return judge.accepts(draft_alone(drafter, prompt), prompt, setup.drafter.draft_tokens(drafter.config()));
   }
 
-  int footprint(int context) const { return static_cast<int>(cache_footprint(context, options, drafter.config())); }
+  int footprint(int context) const {
+    return static_cast<int>(cache_footprint(context, setup.drafter, drafter.config()));
+  }
   int page() const { return footprint(1); }
 
   /// The longest context that the empty cache holds.
@@ -34,13 +36,13 @@ struct TestedDrafter {
   }
 
   SavedModel saved;
-  DrafterOptions options;
+  DrafterSetup setup;
   Judge judge;
   SoloCommunicator world;
   LocalDrafter drafter;
 
  private:
-  static DrafterOptions adjusted(DrafterOptions defaults, const Adjust& adjust) {
+  static DrafterSetup adjusted(DrafterSetup defaults, const Adjust& adjust) {
     if (adjust) adjust(defaults);
     return defaults;
   }

@@ -214,14 +214,9 @@ SavedModel::SavedModel(const TinyModel& model) {
   write_checkpoint(target(), encoded(model.target), 2);
 }
 
-DrafterOptions SavedModel::options(DeviceKind device) const {
-  return {.path = drafter(),
-          .target = target(),
-          .device = device,
-          .max_batch = 4,
-          .wanted_cache_tokens = 2048,
-          .prefill_rows = 256,
-          .inspect = true};
+DrafterSetup SavedModel::setup(DeviceKind device) const {
+  return {{.path = drafter(), .target = target(), .inspect = true},
+          {.device = device, .max_batch = 4, .wanted_cache_tokens = 2048, .prefill_rows = 256}};
 }
 
 }  // namespace dspark::test

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/float_types.h"
-#include "runtime/engine/drafter_options.h"
+#include "runtime/drafter/drafter_options.h"
 #include "tests/reference/config.h"
 #include "tests/support/gqa_config.h"
 #include "tests/support/scratch_folder.h"
@@ -59,7 +59,7 @@ class SavedModel {
   std::filesystem::path drafter() const { return folder_ / "drafter"; }
   std::filesystem::path target() const { return folder_ / "target"; }
   /// For a small drafter whose drafts carry their logits.
-  DrafterOptions options(DeviceKind device) const;
+  DrafterSetup setup(DeviceKind device) const;
 
  private:
   ScratchFolder folder_;

@@ -56,7 +56,7 @@ SavedTarget::SavedTarget(const TinyTarget& target) {
 
 TargetSetup SavedTarget::setup(DeviceKind device) const {
   TargetSetup setup{.decoding = {.keeps_logits = true}, .taps = {{-1, 0, 2}}, .drafts = 7};
-  setup.runtime.target = path();
+  setup.path = path();
   setup.runtime.device = device;
   setup.runtime.max_batch = 4;
   setup.runtime.wanted_cache_tokens = 1024;

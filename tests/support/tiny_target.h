@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/target/target_shard_spec.h"
+#include "runtime/target/target_spec.h"
 #include "tests/support/devices.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/tiny_model.h"

@@ -6,15 +6,17 @@
 namespace dspark::cuda {
 
 /// Every lane gets the same bits.
-__device__ inline float warp_sum(float value) {
+template <class T>
+__device__ T warp_sum(T value) {
 #pragma unroll
   for (int distance = kWarpSize / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kWholeWarp, value, distance);
   return value;
 }
 
 /// Every thread gets the same bits. Synchronise before calling it again.
-__device__ inline float block_sum(float value) {
-  __shared__ float warp_sums[kWarpSize];
+template <class T>
+__device__ T block_sum(T value) {
+  __shared__ T warp_sums[kWarpSize];
   const unsigned lane = threadIdx.x % kWarpSize;
   value = warp_sum(value);
   if (lane == 0) warp_sums[threadIdx.x / kWarpSize] = value;

@@ -20,7 +20,7 @@ struct Grid {
 };
 
 // Kernels overlap their predecessors. Until `wait_for_predecessor`, a kernel may read only weights and the round's
-// plan, apart from its chain of candidates: their writers never let a successor start early. Every kernel started by
+// plan, apart from its candidates: their writers never let a successor start early. Every kernel started by
 // `launch` calls it, so that the end of one implies the end of all before it.
 
 __device__ inline void wait_for_predecessor() {

@@ -170,10 +170,4 @@ __device__ inline float fast_exp2(float x) {
   return y;
 }
 
-__device__ inline uint64_t nanoseconds() {
-  uint64_t time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-}
-
 }  // namespace dspark::cuda

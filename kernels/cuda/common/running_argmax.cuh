@@ -1,22 +1,11 @@
 #pragma once
 
 #include "kernels/cuda/common/block_sum.cuh"
+#include "kernels/cuda/common/block_team.cuh"
 #include "kernels/cuda/common/ptx.cuh"
 #include "kernels/ops/markov_chain.h"
 
 namespace dspark::cuda {
-
-__device__ inline void offer(Candidate* best, Candidate candidate) {
-  atomicMax(reinterpret_cast<unsigned long long*>(best), candidate);
-}
-
-/// Among the lanes whose numbers differ only in the bits from `lowest` on.
-__device__ inline Candidate best_of_lanes(Candidate mine, int lowest = 1) {
-  for (int distance = lowest; distance < kWarpSize; distance *= 2) {
-    mine = max(mine, __shfl_xor_sync(kWholeWarp, mine, distance));
-  }
-  return mine;
-}
 
 /// A lane's running argmax in one Markov step. Tokens lie along the rows of an mma's sums and the block's requests
 /// along the columns, so a lane has two requests in every eight. Past the batch's end, the last request repeats.
@@ -25,10 +14,7 @@ class RunningArgmax {
  public:
   using Sums = float[kRequests / 2];
 
-  __device__ RunningArgmax(const MarkovChain& op, int first_request) : op_(op), first_request_(first_request) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) sampled_ |= op.samplers[request(place(i))].temperature != 0;
-  }
+  __device__ RunningArgmax(const MarkovChain& op, int first_request) : op_(op), first_request_(first_request) {}
 
   /// Among the block's requests, that of the lane's value i.
   __device__ static int place(int i) { return 8 * (i / 2) + 2 * quad_lane() + i % 2; }
@@ -45,13 +31,6 @@ class RunningArgmax {
       if (op_.logits) {
 #pragma unroll
         for (int i = 0; i < kCount; ++i) op_.logits.row(request(place(i)))[step * op_.logits.cols + col] = scores[i];
-      }
-      if (sampled_) {
-#pragma unroll
-        for (int i = 0; i < kCount; ++i) {
-          scores[i] =
-              add_noise(op_.samplers[request(place(i))], op_.first_step + step, op_.vocabulary.begin + col, scores[i]);
-        }
       }
 #pragma unroll
       for (int i = 0; i < kCount; ++i) leaders_[i].challenge(scores[i], col);
@@ -95,14 +74,8 @@ class RunningArgmax {
     }
   };
 
-  /// Not inlined: it is long, and greedy requests never need it.
-  __device__ __noinline__ static float add_noise(Sampler sampler, int step, int32_t token, float logit) {
-    return sampler.score(logit, step, token);
-  }
-
   const MarkovChain& op_;
   int first_request_;
-  bool sampled_ = false;
   Leader leaders_[kCount];
 };
 

@@ -37,7 +37,7 @@ struct Shared {
 template <int kHeadDim, int kQueries>
 __device__ void fetch_pages(const Params& p, Shared<kHeadDim>& shared) {
   using Memory = Shared<kHeadDim>;
-  const KvCache& cache = p.split.op.cache;
+  const GqaCache& cache = p.split.op.cache;
   // Only the blocks of other query tiles read the same keys.
   const uint64_t policy = l2_policy(static_cast<int>(gridDim.x) == cache.heads);
   prefetch_map(p.cache);
@@ -49,7 +49,7 @@ __device__ void fetch_pages(const Params& p, Shared<kHeadDim>& shared) {
     if (!waited) {
       // The newest rows may not be written yet, but L2 stays coherent.
       for (int i = 0, index = tile.pages.begin; i < Memory::kStages && index < tile.pages.end; ++i, index += step) {
-        prefetch_to_l2(cache.row(0, tile.kv_head, slot_of(index)).start, sizeof(typename Memory::Page), policy);
+        prefetch_to_l2(cache.row(tile.kv_head, slot_of(index)).start, sizeof(typename Memory::Page), policy);
       }
       wait_for_predecessor();
       waited = true;
@@ -60,7 +60,8 @@ __device__ void fetch_pages(const Params& p, Shared<kHeadDim>& shared) {
       shared.full[ring.stage].arrive_expecting(sizeof(typename Memory::Page));
 #pragma unroll
       for (int slab = 0; slab < 2 * Memory::kSlabs; ++slab) {
-        copy_box(&shared.pages[ring.stage][slab], p.cache, {slab * kSlabRowBytes, slot, tile.kv_head},
+        copy_box(&shared.pages[ring.stage][slab], p.cache,
+                 {slab * kSlabRowBytes, cache.blocks.token_of(slot), tile.kv_head}, cache.blocks.block_of(slot),
                  shared.full[ring.stage], policy);
       }
     }
@@ -162,9 +163,10 @@ auto* launcher_for(int head_dim) {
 }  // namespace
 
 void gqa_attention(const Stream& stream, const GqaLaunch& split) {
-  const KvCache& cache = split.op.cache;
-  const Matrix<const std::byte> rows{static_cast<const std::byte*>(cache.data), cache.slots, cache.row_bytes()};
-  const Params params{make_tensor_map({rows, cache.heads, rows.bytes()}, kPageSize), split};
+  const GqaCache& cache = split.op.cache;
+  const Matrix<const std::byte> rows{cache.data, cache.blocks.tokens, cache.row_bytes(), cache.blocks.token_stride};
+  const Params params{make_tensor_map({rows, cache.heads, cache.blocks.head_stride}, kPageSize, 1, &cache.blocks),
+                      split};
   (split.op.prompts.empty() ? launcher_for<kQueryTile>(cache.head_dim)
                             : launcher_for<kPromptQueryTile>(cache.head_dim))(stream, params);
 }

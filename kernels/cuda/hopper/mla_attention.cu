@@ -278,7 +278,7 @@ __device__ void start_ring(const AttentionParams& p, Shared& shared) {
     // The newest rows may not be written yet, but L2 stays coherent.
     const LatentCache& cache = p.split.op.cache;
     if (const int slot = items[stage].slot; slot >= 0)
-      prefetch_to_l2(cache.row(0, slot).start, kPageSize * cache.row_bytes(), l2_policy(gridDim.x == 1));
+      prefetch_to_l2(cache.row(slot).start, kPageSize * cache.row_bytes(), l2_policy(gridDim.x == 1));
   }
   fence_for_async_readers();
   wait_for_predecessor();
@@ -310,13 +310,13 @@ __global__ __launch_bounds__(kThreads, 1) void mla_attention_kernel(const __grid
 void mla_attention(const Stream& stream, const MlaLaunch& split) {
   const MlaAttention& op = split.op;
   const LatentCache& cache = op.cache;
-  const Matrix<const std::byte> rows{static_cast<const std::byte*>(cache.data), cache.slots, cache.row_bytes()};
+  const Matrix<const std::byte> rows{cache.data, cache.blocks.tokens, cache.row_bytes(), cache.blocks.token_stride};
   const Matrix<const Bf16> queries{op.queries, op.sequences.count * op.query_rows(), kMaxGpuCacheRowWidth};
   const bool fp8 = cache.format == CacheFormat::kFp8;
   const AttentionParams params{
       .queries = map_slabs(as_bytes(queries), kSlabs / kPageParts),
-      .keys = map_slabs(rows, fp8 ? Page::kQuantSlabs : kSlabs / kPageParts),
-      .rotated = fp8 ? map_slabs(rows.columns({cache.key_offset(), rows.cols}), 1) : CUtensorMap{},
+      .keys = map_slabs(rows, fp8 ? Page::kQuantSlabs : kSlabs / kPageParts, &cache.blocks),
+      .rotated = fp8 ? map_slabs(rows.columns({cache.key_offset(), rows.cols}), 1, &cache.blocks) : CUtensorMap{},
       .split = split};
   launch(stream, fp8 ? mla_attention_kernel<CacheFormat::kFp8> : mla_attention_kernel<CacheFormat::kBf16>,
          {dim3(split.query_tiles(), split.workers), kThreads, sizeof(Shared)}, params);

@@ -67,6 +67,8 @@ class Feeder {
                         Barrier (&full)[kPageParts]) {
     // Only the blocks of the other query tiles read the same keys.
     const uint64_t policy = l2_policy(item.slot < 0 || gridDim.x == 1);
+    const int token = p.split.op.cache.blocks.token_of(item.slot);
+    const int block = p.split.op.cache.blocks.block_of(item.slot);
     if (item.slot < 0) heading = item.heading;
     if (item.slot < 0 && item.heading.pages == 0) {
       for (Barrier& part : full) part.arrive();
@@ -74,17 +76,19 @@ class Feeder {
       looked_ahead_ = true;
     } else if (kFormat == CacheFormat::kFp8 && item.slot >= 0) {
       full[0].arrive_expecting((Page::kQuantSlabs + 1) * sizeof(Slab));
-      copy_box(&page.quants(), p.keys, {0, item.slot, 0}, full[0], policy);
-      copy_box(&page.slabs[kSlabs - 1], p.rotated, {0, item.slot, 0}, full[0], policy);
+      copy_box(&page.quants(), p.keys, {0, token, 0}, block, full[0], policy);
+      copy_box(&page.slabs[kSlabs - 1], p.rotated, {0, token, 0}, block, full[0], policy);
       for (int part = 1; part < kPageParts; ++part) full[part].arrive();
     } else {
-      const CUtensorMap& map = item.slot < 0 ? p.queries : p.keys;
-      const int row = item.slot < 0 ? item.heading.row : item.slot;
 #pragma unroll
       for (int part = 0; part < kPageParts; ++part) {
         const int slab = part * (kSlabs / kPageParts);
         full[part].arrive_expecting(sizeof(Page) / kPageParts);
-        copy_box(&page.slabs[slab], map, {0, row, slab}, full[part], policy);
+        if (item.slot < 0) {
+          copy_box(&page.slabs[slab], p.queries, {0, item.heading.row, slab}, full[part], policy);
+        } else {
+          copy_box(&page.slabs[slab], p.keys, {0, token, slab}, block, full[part], policy);
+        }
       }
     }
   }

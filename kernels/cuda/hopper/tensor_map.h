@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 #include "base/bf16.h"
+#include "kernels/cache.h"
 #include "kernels/matrix.h"
 #include "kernels/weight.h"
 
@@ -32,9 +33,10 @@ inline MatrixStack rows_of(const Weight& weight) {
 }
 
 /// For copies of `rows` rows of one slab of each of `matrices` matrices. What lies outside a matrix arrives as zeros.
-CUtensorMap make_tensor_map(const MatrixStack& stack, int rows, int matrices = 1);
+/// With `blocks`, the stack repeats for each block of a cache.
+CUtensorMap make_tensor_map(const MatrixStack& stack, int rows, int matrices = 1, const CacheBlocks* blocks = nullptr);
 
 /// For copies of `slabs` consecutive slabs, whose corner is (0, row, slab). The width is a multiple of a slab's.
-CUtensorMap map_slabs(Matrix<const std::byte> matrix, int slabs);
+CUtensorMap map_slabs(Matrix<const std::byte> matrix, int slabs, const CacheBlocks* blocks = nullptr);
 
 }  // namespace dspark::cuda::hopper

@@ -161,7 +161,17 @@ __device__ inline void copy_box(void* to, const CUtensorMap& map, int3 corner, c
       : "memory");
 }
 
-/// The same, to that place and barrier in each of the cluster's blocks.
+/// For a map of a cache, whose fourth axis is the block.
+__device__ inline void copy_box(void* to, const CUtensorMap& map, int3 corner, int block, const Barrier& barrier,
+                                uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(block), "r"(barrier.address()), "l"(policy)
+      : "memory");
+}
+
+/// As the first, to that place and barrier in each of the cluster's blocks.
 template <int kBlocks>
 __device__ void copy_box_to_cluster(void* to, const CUtensorMap& map, int3 corner, const Barrier& barrier,
                                     uint64_t policy) {

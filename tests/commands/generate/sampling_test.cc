@@ -5,6 +5,8 @@
 #include <random>
 
 #include "commands/generate/generation.h"
+#include "runtime/drafter/drafter_spec.h"
+#include "runtime/drafter/local_drafter.h"
 #include "tests/commands/generate/scripted_drafter.h"
 #include "tests/support/devices.h"
 #include "tests/support/goodness_of_fit.h"
@@ -55,7 +57,8 @@ std::vector<double> exact_chances(Target& target) {
       std::vector<int32_t> tokens{1};
       for (int digit = length - 1; digit >= 0; --digit) tokens.push_back(prefix >> (2 * digit) & 3);
       const int request = target.open(kNewTokens, 0).value();
-      for (const double chance : next_token_chances(target.prefill({{{request, tokens}}}).front().logits)) {
+      target.prefill({{{request, tokens}}});
+      for (const double chance : next_token_chances(target.read().replies.front().logits)) {
         longer.push_back(chances[prefix] * chance);
       }
       target.close(request);
@@ -75,32 +78,44 @@ Draft draw_draft(Drafts kind, int32_t previous, std::mt19937& generator) {
                                        : std::discrete_distribution<int32_t>(chances.begin(), chances.end())(generator);
     draft.tokens.push_back(previous);
     if (kind == Drafts::kNeverRejected) chances[previous] = 1e-9F;
-    if (kind != Drafts::kGreedy) draft.probabilities.insert(draft.probabilities.end(), chances.begin(), chances.end());
+    if (kind != Drafts::kGreedy)
+      draft.distributions.push_back({{0, chances[0]}, {1, chances[1]}, {2, chances[2]}, {3, chances[3]}});
   }
   return draft;
 }
 
-double misfit_of(const SavedTarget& saved, DeviceKind device, Communicator& world, Verification method, Drafts kind) {
+TargetSetup sampling_setup(const SavedTarget& saved, DeviceKind device, Verification method) {
   TargetSetup setup = saved.setup(device);
-  setup.decoding = {kTemperature, kTopP, method, true};
+  setup.decoding = {kTemperature, {.top_p = kTopP}, method, true};
   setup.drafts = 2;
   // The same logits by either route, so that no token falls out of the nucleus by a rounding.
   setup.runtime.batch_invariant = true;
   setup.runtime.max_batch = 16;
   setup.runtime.prefill_rows = 256;
-  Target target(setup, world);
+  return setup;
+}
 
+/// Of each start of a completion of token 1.
+std::vector<int> counts_of(Target& target, Drafter* drafter, GenerateOptions options) {
   std::vector<dspark::Prompt> prompts(kSamples);
   for (int i = 0; i < kSamples; ++i) prompts[i] = {std::to_string(i), {1}};
+  options.stop_tokens.emplace();
+  std::vector<int> counts(kOutcomes);
+  generate(target, drafter, prompts, options, 5, [&](const Completion& done) {
+    EXPECT_EQ(done.rounds.empty(), drafter == nullptr);
+    ++counts.at(std::accumulate(done.tokens.begin(), done.tokens.begin() + kNewTokens, 0,
+                                [](int n, int t) { return 4 * n + t; }));
+  });
+  return counts;
+}
+
+double misfit_of(const SavedTarget& saved, DeviceKind device, Communicator& world, Verification method, Drafts kind) {
+  Target target(sampling_setup(saved, device, method), world);
   std::mt19937 generator(1);
   ScriptedDrafter drafter([&](const auto& round) { return draw_draft(kind, round.anchor, generator); });
-  GenerateOptions options{.max_new_tokens = kNewTokens, .stop_tokens = std::vector<int>{}};
-  if (kind == Drafts::kCutShort) options.confidence_threshold = 0.5F;
-  std::vector<int> counts(kOutcomes);
-  generate(target, kind == Drafts::kNone ? nullptr : &drafter, prompts, options, 5, [&](const Completion& done) {
-    ++counts.at(std::accumulate(done.tokens.begin(), done.tokens.end(), 0, [](int n, int t) { return 4 * n + t; }));
-  });
-  return misfit(counts, exact_chances(target));
+  const GenerateOptions options{.max_new_tokens = kNewTokens,
+                                .confidence_threshold = kind == Drafts::kCutShort ? 0.5F : 0};
+  return misfit(counts_of(target, kind == Drafts::kNone ? nullptr : &drafter, options), exact_chances(target));
 }
 
 const char* const kFourTokens = R"("vocab_size": 4, "num_experts": null)";
@@ -120,6 +135,30 @@ TEST_P(SampledOutput, FollowsTheTargetUnlessTheRejectionRuleIsBroken) {
   EXPECT_LT(trial(Verification::kToken, Drafts::kCutShort), kMaxMisfit);
   EXPECT_LT(trial(Verification::kBlock, Drafts::kCutShort), kMaxMisfit);
   EXPECT_GT(trial(Verification::kToken, Drafts::kNeverRejected), 2 * kMaxMisfit);
+}
+
+// A real drafter on the target's stream, with a pass always queued: drafts and distributions never leave the device.
+TEST_P(SampledOutput, FollowsTheTargetWithADrafterThatTakesSteps) {
+  const SavedTarget saved{TinyTarget(kFourTokens)};
+  const SavedModel drafter_files{TinyModel(
+      R"("vocab_size": 4, "mask_token_id": 3, "target_hidden_size": 44, "target_layer_ids": [0, 2], "num_hidden_layers": 1)")};
+  SoloCommunicator world;
+  Target judge(sampling_setup(saved, GetParam(), Verification::kBlock), world);
+  const std::vector<double> chances = exact_chances(judge);
+
+  for (const Verification method : {Verification::kToken, Verification::kBlock}) {
+    TargetSetup setup = sampling_setup(saved, GetParam(), method);
+    setup.decoding.keeps_logits = false;
+    setup.taps = {{0, 2}};
+    OpenedModel<TargetSpec> opened_target(setup, world);
+    OpenedModel<DrafterSpec> opened_drafter(
+        {{.path = drafter_files.drafter(), .target = drafter_files.target(), .tokens = 2}, setup.runtime}, world);
+    place(world, opened_target, opened_drafter);
+    Target target(std::move(opened_target));
+    LocalDrafter drafter(std::move(opened_drafter));
+    // Longer than is counted, so that no pass is waited for because it might be a request's last.
+    EXPECT_LT(misfit(counts_of(target, &drafter, {.max_new_tokens = 8}), chances), kMaxMisfit);
+  }
 }
 
 DSPARK_ON_EACH_DEVICE(SampledOutput);

@@ -43,7 +43,7 @@ TEST_F(BadCapture, AmongThousandsIsNamedBeforeAnyRoundOrSkippedAndCounted) {
 
 TEST_F(BadCapture, FoundMidwayLeavesNoRoundBehindAndChangesNoOther) {
   for (const char* name : {"a", "c", "d"}) add_capture(name, 60, name[0]);
-  experiment.drafter.max_batch = 2;
+  experiment.runtime.max_batch = 2;
   const ResultJson clean = run();
   const std::vector<ResultJson> clean_rounds = saved_rounds();
 
@@ -64,7 +64,7 @@ TEST_F(BadCapture, FoundMidwayLeavesNoRoundBehindAndChangesNoOther) {
 TEST_F(BadCapture, MayBeSkippedAndLaterMendedOnResuming) {
   add_capture("a", 20);
   add_infinite_tap("b");
-  experiment.drafter.max_batch = 1;
+  experiment.runtime.max_batch = 1;
   EXPECT_THROW(run(), InputError);
   output.resume = true;
   experiment.replay.skip_bad = true;
@@ -81,7 +81,7 @@ TEST_F(BadCapture, MayBeSkippedAndLaterMendedOnResuming) {
 
 TEST_F(BadCapture, IsOneThatChangesInFlightOrBeforeItsTurn) {
   for (const char* name : {"a", "b", "c"}) add_capture(name, 40);
-  experiment.drafter.max_batch = 1;
+  experiment.runtime.max_batch = 1;
   experiment.replay.skip_bad = true;
   drafter.on_open = [&, first = true](const RequestOptions&) mutable {
     if (!std::exchange(first, false)) return;
@@ -97,7 +97,7 @@ TEST_F(BadCapture, IsOneThatChangesInFlightOrBeforeItsTurn) {
 
 TEST_F(BadCapture, IsNotOneWhoseIndexChanges) {
   for (const char* name : {"a", "b"}) add_capture(name, 40);
-  experiment.drafter.max_batch = 1;
+  experiment.runtime.max_batch = 1;
   experiment.replay.skip_bad = true;
   experiment.replay.index = folder.write("index", "{\"id\": \"a\"}\n{\"id\": \"b\"}");
   drafter.on_open = [&](const RequestOptions&) { folder.write("index", "{\"id\": \"b\"}\n{\"id\": \"a\"}\n"); };

@@ -95,8 +95,8 @@ TEST_F(ReplayRounds, DoNotDependOnTheBatchTheCacheOrTheChunks) {
   const std::vector<ResultJson> expected = saved_rounds();
   output.overwrite = true;
   for (const auto& [batch, capacity, chunk] : {std::array{1, 1000, 1}, {4, 1000, 7}, {16, 200, 2048}}) {
-    experiment.drafter.max_batch = batch;
-    experiment.drafter.prefill_rows = chunk;
+    experiment.runtime.max_batch = batch;
+    experiment.runtime.prefill_rows = chunk;
     drafter.capacity = capacity;
     steps.clear();
     record_steps();
@@ -111,8 +111,8 @@ TEST_F(ReplayRounds, GoOnWhileANewcomersPromptIsFed) {
   add_capture("b", 8);
   add_capture("c", 204);
   experiment.replay.index = folder.write("index", R"({"id":"c","prompt_tokens":200})");
-  experiment.drafter.max_batch = 2;
-  experiment.drafter.prefill_rows = 21;
+  experiment.runtime.max_batch = 2;
+  experiment.runtime.prefill_rows = 21;
   drafter.right = [](int) { return 0; };
   record_steps();
   run();
@@ -125,7 +125,7 @@ TEST_F(ReplayRounds, GoOnWhileANewcomersPromptIsFed) {
 
 TEST_F(ReplayRounds, AskForTheCacheOfTheLongestBatch) {
   for (const int length : {20, 240, 140, 70}) add_capture(std::to_string(length), length);
-  experiment.drafter.max_batch = 2;
+  experiment.runtime.max_batch = 2;
   const DrafterConfig config = test::two_tap_config();
   EXPECT_EQ(Replay(experiment, config, "", {}).wanted_cache_tokens(),
             cache_footprint(236, experiment.drafter, config) + cache_footprint(136, experiment.drafter, config));
@@ -230,7 +230,7 @@ TEST_F(ReplayRounds, KeepOnlyANameAndAnIndexPlacePerCapture) {
   };
   const size_t few = heap_with(200);
   EXPECT_LT(heap_with(2000) - few, 1800 * 100);
-  EXPECT_EQ(most_mappings, experiment.drafter.max_batch);
+  EXPECT_EQ(most_mappings, experiment.runtime.max_batch);
 }
 
 }  // namespace

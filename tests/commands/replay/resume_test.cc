@@ -24,7 +24,7 @@ class Resume : public test::ScriptedReplay {
       index += fmt::format("{{\"id\": \"c{:02}\", \"group\": {}}}\n", i, i % 2);
     }
     experiment.replay.index = folder.write("index", index);
-    experiment.drafter.max_batch = 3;
+    experiment.runtime.max_batch = 3;
     unbroken = run();
     unbroken_rounds = saved_rounds();
     output.folder = folder / "broken";
@@ -50,8 +50,8 @@ class Resume : public test::ScriptedReplay {
     EXPECT_LT(rounds, unbroken_rounds.size());
 
     drafter.on_step = [&](auto step, auto&) { rounds += step.requests; };
-    experiment.drafter.max_batch = 5;
-    experiment.drafter.timeout = Seconds(1);
+    experiment.runtime.max_batch = 5;
+    experiment.runtime.timeout = Seconds(1);
     output.resume = true;
     ResultJson summary = run();
     EXPECT_EQ(rounds, unbroken_rounds.size());

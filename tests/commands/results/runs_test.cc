@@ -6,7 +6,8 @@
 
 #include "commands/results/summary.h"
 #include "commands/results/weight_states.h"
-#include "runtime/drafter/started_rank.h"
+#include "runtime/drafter/drafter_engine.h"
+#include "runtime/drafter/local_drafter.h"
 #include "tests/commands/results/run_fixture.h"
 #include "tests/support/config_text.h"
 #include "tests/support/refusal.h"
@@ -377,10 +378,10 @@ TEST_F(ProcessEvents, WeightsThatChangeBetweenASweepsPointsAreNamed) {
 TEST_F(ProcessEvents, WeightsThatChangeWhileTheyLoadAreNamed) {
   const SavedModel model{TinyModel()};
   SoloCommunicator world;
-  const StartedRank started = start_rank(model.options(DeviceKind::kCpu), world);
-  const DrafterFiles files(started.spec->weights, started.spec->config, model.drafter(), model.target());
+  OpenedModel opened = place_alone<DrafterSpec>(model.setup(DeviceKind::kCpu), world);
   std::ofstream(model.drafter() / "model.safetensors", std::ios::app) << "more";
-  EXPECT_THAT([&] { started.engine->load(files); }, refuses_with("model.safetensors changed during the run"));
+  EXPECT_THAT([&] { return LocalDrafter(std::move(opened)).cache_tokens(); },
+              refuses_with("model.safetensors changed during the run"));
 }
 
 TEST_F(ProcessEvents, AnErrorHoldsNoControlCharacterOfAUsersFile) {

@@ -23,7 +23,7 @@ TEST(SweepPoints, AreEveryCombinationAndKeepTheKeysThatAreNotSwept) {
     names.push_back(name);
     const DrafterOptions& options = point.drafter;
     EXPECT_EQ(name, fmt::format("tokens-{}_weights-{}_max_batch-{}", *options.tokens, name_of(options.weights),
-                                options.max_batch));
+                                point.runtime.max_batch));
     EXPECT_EQ(options.kv_cache, CacheFormat::kFp8);
     EXPECT_FALSE(point.sweep.wanted());
   }

@@ -25,7 +25,7 @@ Matrix block_at(const TinyModel& model, const Judge& judge, const Prompt& prompt
 class DrafterBlock : public OnEachDevice {
  protected:
   static TestedDrafter drafting(const TinyModel& model, int tokens) {
-    return {model, GetParam(), [&](DrafterOptions& options) { options.tokens = tokens; }};
+    return {model, GetParam(), [&](DrafterSetup& setup) { setup.drafter.tokens = tokens; }};
   }
 
   /// How far row 0 moves when a second row joins the block.
@@ -52,7 +52,7 @@ TEST_P(DrafterBlock, TakesEachDraftFromItsOwnRowAtItsOwnPosition) {
   for (auto& [name, weight] : model.drafter) {
     if (name.ends_with("q_b_proj.weight")) weight.scale(2);
   }
-  TestedDrafter tested(model, GetParam(), [](DrafterOptions& options) { options.wanted_cache_tokens = 12'288; });
+  TestedDrafter tested(model, GetParam(), [](DrafterSetup& setup) { setup.runtime.wanted_cache_tokens = 12'288; });
   for (const int context : {1, 12'000}) {
     SCOPED_TRACE(context);
     const Prompt prompt(model, context);

@@ -19,10 +19,10 @@ class DrafterBorrowing : public OnEachDevice {
     const bool on_gpu = GetParam() == DeviceKind::kCuda;
     device = on_gpu ? make_cuda_device(survey_gpus().gpus.at(0), Seconds{30}, KernelSet::kAuto) : make_cpu_device(1);
     arena = Arena(*device);
-    options = saved.options(GetParam());
-    options.target.clear();
-    options.embedding = lend(model.drafter.at("embed_tokens.weight"));
-    options.lm_head = lend(model.target.at("language_model.lm_head.weight"));
+    setup = saved.setup(GetParam());
+    setup.drafter.target.clear();
+    setup.drafter.embedding = lend(model.drafter.at("embed_tokens.weight"));
+    setup.drafter.lm_head = lend(model.target.at("language_model.lm_head.weight"));
   }
 
   BorrowedRows lend(const Weight& weight) {
@@ -40,13 +40,13 @@ class DrafterBorrowing : public OnEachDevice {
   SoloCommunicator solo;
   std::unique_ptr<Device> device;
   Arena arena;
-  DrafterOptions options;
+  DrafterSetup setup;
 };
 DSPARK_ON_EACH_DEVICE(DrafterBorrowing);
 
 TEST_P(DrafterBorrowing, GivesTheSameBitsWithoutHoldingACopy) {
-  LocalDrafter owner(saved.options(GetParam()), solo);
-  LocalDrafter borrower(options, solo);
+  LocalDrafter owner(saved.setup(GetParam()), solo);
+  LocalDrafter borrower(setup, solo);
   EXPECT_TRUE(identical(draft_alone(borrower, prompt), draft_alone(owner, prompt)));
   EXPECT_EQ(owner.memory().weights - borrower.memory().weights, 2 * sizeof(Bf16) * kVocabulary * kHidden);
 }
@@ -54,16 +54,17 @@ TEST_P(DrafterBorrowing, GivesTheSameBitsWithoutHoldingACopy) {
 TEST_P(DrafterBorrowing, TakesEachRanksOwnShard) {
   if (GetParam() != DeviceKind::kCpu) GTEST_SKIP() << "ranks that are threads need the CPU";
   run_as_ranks(2, [&](Communicator& world) {
-    DrafterOptions mine = options;
+    DrafterSetup mine = setup;
     const int first = world.rank() * kVocabulary / 2;
-    mine.lm_head = {static_cast<const Bf16*>(options.lm_head.data) + first * kHidden, kVocabulary / 2, kHidden, first};
+    mine.drafter.lm_head = {static_cast<const Bf16*>(setup.drafter.lm_head.data) + first * kHidden, kVocabulary / 2,
+                            kHidden, first};
     LocalDrafter drafter(mine, world);
     EXPECT_TRUE(Judge(saved).accepts(draft_alone(drafter, prompt), prompt));
   });
 }
 
 TEST_P(DrafterBorrowing, CopiesWhatItCannotReadInPlace) {
-  LocalDrafter owner(saved.options(GetParam()), solo);
+  LocalDrafter owner(saved.setup(GetParam()), solo);
   const Draft expected = draft_alone(owner, prompt);
   const std::vector<float>& head = model.target.at("language_model.lm_head.weight").values;
   const auto expect_copied = [&]<class T>(T (*convert)(float), FloatType type, int offset, int stride) {
@@ -74,8 +75,9 @@ TEST_P(DrafterBorrowing, CopiesWhatItCannotReadInPlace) {
     device->copy<T>(there, {values.data(), 1, there.cols});
     device->wait();
     for (const bool on_gpu : {false, GetParam() == DeviceKind::kCuda}) {
-      options.lm_head = {(on_gpu ? there.data : values.data()) + offset, kVocabulary, kHidden, 0, on_gpu, type, stride};
-      LocalDrafter drafter(options, solo);
+      setup.drafter.lm_head = {
+          (on_gpu ? there.data : values.data()) + offset, kVocabulary, kHidden, 0, on_gpu, type, stride};
+      LocalDrafter drafter(setup, solo);
       EXPECT_TRUE(identical(draft_alone(drafter, prompt), expected)) << offset << ", " << stride << ", " << on_gpu;
       EXPECT_EQ(owner.memory().weights - drafter.memory().weights, sizeof(Bf16) * kVocabulary * kHidden);
     }
@@ -88,29 +90,29 @@ TEST_P(DrafterBorrowing, CopiesWhatItCannotReadInPlace) {
 TEST_P(DrafterBorrowing, CopiesRowsThatNeedPadding) {
   const TinyModel odd(R"("hidden_size": 101)");
   const SavedModel files(odd);
-  DrafterOptions lending = files.options(GetParam());
-  lending.target.clear();
-  lending.lm_head = {.data = odd.target.at("language_model.lm_head.weight").values.data(),
-                     .rows = odd.size("vocab_size"),
-                     .width = 101,
-                     .type = FloatType::kF32};
-  LocalDrafter owner(files.options(GetParam()), solo);
+  DrafterSetup lending = files.setup(GetParam());
+  lending.drafter.target.clear();
+  lending.drafter.lm_head = {.data = odd.target.at("language_model.lm_head.weight").values.data(),
+                             .rows = odd.size("vocab_size"),
+                             .width = 101,
+                             .type = FloatType::kF32};
+  LocalDrafter owner(files.setup(GetParam()), solo);
   LocalDrafter borrower(lending, solo);
   EXPECT_TRUE(identical(draft_alone(borrower, Prompt(odd, 9)), draft_alone(owner, Prompt(odd, 9))));
 }
 
 TEST_P(DrafterBorrowing, RefusesRowsThatAreNotThoseItNeeds) {
   const auto loading = [&](const TestedDrafter::Adjust& spoil) {
-    DrafterOptions spoilt = options;
+    DrafterSetup spoilt = setup;
     spoil(spoilt);
     return [this, spoilt] { return LocalDrafter(spoilt, solo).cache_tokens(); };
   };
-  EXPECT_THAT(loading([](auto& o) { o.lm_head.width = 64; }), refuses_with("LM head", "64", "96"));
-  EXPECT_THAT(loading([](auto& o) { o.embedding.rows = 255; }), refuses_with("embedding", "0 to 255"));
-  EXPECT_THAT(loading([](auto& o) { o.lm_head.first_token = 8; }), refuses_with("from token 8"));
-  EXPECT_THAT(loading([](auto& o) { o.lm_head.on_gpu = !o.lm_head.on_gpu; }), refuses_with("device"));
-  EXPECT_THAT(loading([](auto& o) { o.weights = WeightFormat::kFp8; }), refuses_with("fp8"));
-  EXPECT_THAT(loading([](auto& o) { o.lm_head.row_stride = 8; }), refuses_with("row stride"));
+  EXPECT_THAT(loading([](auto& o) { o.drafter.lm_head.width = 64; }), refuses_with("LM head", "64", "96"));
+  EXPECT_THAT(loading([](auto& o) { o.drafter.embedding.rows = 255; }), refuses_with("embedding", "0 to 255"));
+  EXPECT_THAT(loading([](auto& o) { o.drafter.lm_head.first_token = 8; }), refuses_with("from token 8"));
+  EXPECT_THAT(loading([](auto& o) { o.drafter.lm_head.on_gpu = !o.drafter.lm_head.on_gpu; }), refuses_with("device"));
+  EXPECT_THAT(loading([](auto& o) { o.drafter.weights = WeightFormat::kFp8; }), refuses_with("fp8"));
+  EXPECT_THAT(loading([](auto& o) { o.drafter.lm_head.row_stride = 8; }), refuses_with("row stride"));
 }
 
 }  // namespace

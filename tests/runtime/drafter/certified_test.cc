@@ -16,11 +16,11 @@ std::vector<Draft> compare(DeviceKind device, const TinyModel& model, int reques
   prompts.reserve(requests);
   for (int seed = 0; seed < requests; ++seed) prompts.emplace_back(model, 20 + seed, seed);
   const auto drafts_of = [&](bool certified) {
-    DrafterOptions options = saved.options(device);
-    options.inspect = false;
-    options.max_batch = requests;
-    options.certified_argmax = certified;
-    return on_ranks(ranks, options, [&](Drafter& drafter) { return draft_together(drafter, prompts); });
+    DrafterSetup setup = saved.setup(device);
+    setup.drafter.inspect = false;
+    setup.runtime.max_batch = requests;
+    setup.drafter.certified_argmax = certified;
+    return on_ranks(ranks, setup, [&](Drafter& drafter) { return draft_together(drafter, prompts); });
   };
   const std::vector<Draft> dense = drafts_of(false);
   const std::vector<Draft> certified = drafts_of(true);
@@ -53,13 +53,14 @@ TEST_P(CertifiedArgmax, BreaksATieTowardsTheLowestToken) {
 TEST(CertifiedArgmaxSettings, AreRefusedWithThoseThatNeedEveryLogitOrOtherWeights) {
   const SavedModel saved{TinyModel()};
   const auto starting = [&](const auto& change) {
-    DrafterOptions options = saved.options(DeviceKind::kCpu);
-    options.certified_argmax = true;
-    change(options);
-    return [options] { on_ranks(1, options, [](Drafter& /*unused*/) { return std::vector<Draft>{}; }); };
+    DrafterSetup setup = saved.setup(DeviceKind::kCpu);
+    setup.drafter.certified_argmax = true;
+    change(setup);
+    return [setup] { on_ranks(1, setup, [](Drafter& /*unused*/) { return std::vector<Draft>{}; }); };
   };
-  EXPECT_THAT(starting([](auto& o) { o.weights = WeightFormat::kFp8; }), refuses_with("drafter.weights is fp8"));
-  EXPECT_THAT(starting([](auto& o) { o.batch_invariant = true; }), refuses_with("runtime.batch_invariant"));
+  EXPECT_THAT(starting([](auto& o) { o.drafter.weights = WeightFormat::kFp8; }),
+              refuses_with("drafter.weights is fp8"));
+  EXPECT_THAT(starting([](auto& o) { o.runtime.batch_invariant = true; }), refuses_with("runtime.batch_invariant"));
   EXPECT_THAT(starting([](auto& /*with_logits*/) {}), refuses_with("computes few logits"));
 }
 

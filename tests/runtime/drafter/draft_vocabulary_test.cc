@@ -61,7 +61,7 @@ TEST(ReducedVocabularyMistakes, MoveTheReferencePlainly) {
 TEST_P(ReducedVocabulary, SamplesWithProbabilitiesOverTheTargetsTokens) {
   constexpr float kTemperature = 1.5;
   for (const TinyModel& model : {descending(reduced()), reduced(R"(, "markov_rank": 0)")}) {
-    TestedDrafter tested(model, GetParam(), [](DrafterOptions& options) { options.probabilities = true; });
+    TestedDrafter tested(model, GetParam());
     const std::array prompts{Prompt(model, 9, 1), Prompt(model, 20)};
     const std::vector<Draft> drafts = draft_together(
         tested.drafter, prompts, std::array{RequestOptions{}, RequestOptions{.temperature = kTemperature, .seed = 3}});
@@ -70,19 +70,7 @@ TEST_P(ReducedVocabulary, SamplesWithProbabilitiesOverTheTargetsTokens) {
     ASSERT_TRUE(tested.judge.accepts_logits(sampled, prompts[1]));
     EXPECT_NE(sampled.tokens, draft_alone(tested.drafter, prompts[1]).tokens);
 
-    ASSERT_EQ(sampled.probabilities.size(), 7 * kVocabulary);
-    EXPECT_EQ(std::ranges::count(sampled.probabilities, 0.0F), 7 * (kVocabulary - kDrafted));
-    for (size_t k = 0; k < 7; ++k) {
-      const std::span logits = std::span(sampled.logits).subspan(k * kVocabulary, kVocabulary);
-      const std::span probabilities = std::span(sampled.probabilities).subspan(k * kVocabulary, kVocabulary);
-      double total = 0;
-      for (const float logit : logits) total += std::exp(logit / kTemperature);
-      for (int token = 0; token < kVocabulary; ++token) {
-        const double expected = std::exp(logits[token] / kTemperature) / total;
-        EXPECT_NEAR(probabilities[token], expected, 1e-5 * expected);
-      }
-      EXPECT_GT(probabilities[sampled.tokens[k]], 0);
-    }
+    EXPECT_TRUE(has_probabilities(sampled, sampled.logits, kTemperature));
   }
 }
 
@@ -91,13 +79,12 @@ TEST(ReducedVocabularyRanks, SampleAsOneRankDoes) {
   TinyModel model = descending(reduced());
   model.silence_lm_head();
   const SavedModel saved(model);
-  DrafterOptions options = saved.options(DeviceKind::kCpu);
-  options.probabilities = true;
+  DrafterSetup setup = saved.setup(DeviceKind::kCpu);
   const auto sample = [&](Drafter& drafter) {
     return std::vector{draft_alone(drafter, Prompt(model, 20), {.temperature = 2, .seed = 5})};
   };
-  const Draft alone = on_ranks(1, options, sample)[0];
-  const Draft split = on_ranks(5, options, sample)[0];
+  const Draft alone = on_ranks(1, setup, sample)[0];
+  const Draft split = on_ranks(5, setup, sample)[0];
   EXPECT_EQ(split.tokens, alone.tokens);
   EXPECT_THAT(split.probabilities, testing::Pointwise(testing::FloatNear(1e-6), alone.probabilities));
 }
@@ -108,10 +95,10 @@ TEST_P(ReducedVocabulary, GivesTheDenseDraftsUnderCertifiedArgmax) {
     const std::array prompts{Prompt(model, 20), Prompt(model, 9, 1), Prompt(model, 70, 2)};
     const int ranks = GetParam() == DeviceKind::kCpu ? 3 : 1;
     const auto drafts_of = [&](bool certified) {
-      DrafterOptions options = saved.options(GetParam());
-      options.inspect = false;
-      options.certified_argmax = certified;
-      return on_ranks(ranks, options, [&](Drafter& drafter) { return draft_together(drafter, prompts); });
+      DrafterSetup setup = saved.setup(GetParam());
+      setup.drafter.inspect = false;
+      setup.drafter.certified_argmax = certified;
+      return on_ranks(ranks, setup, [&](Drafter& drafter) { return draft_together(drafter, prompts); });
     };
     const std::vector<Draft> dense = drafts_of(false);
     const std::vector<Draft> certified = drafts_of(true);
@@ -129,9 +116,9 @@ TEST_P(ReducedVocabulary, IsReplacedByAReload) {
   SoloCommunicator world;
   for (const Formats formats : {Formats{}, kFp8Weights}) {
     SCOPED_TRACE(formats.name());
-    LocalDrafter fresh(formats.applied_to(second.options(GetParam())), world);
+    LocalDrafter fresh(formats.applied_to(second.setup(GetParam())), world);
     const Draft expected = draft_alone(fresh, prompt);
-    LocalDrafter drafter(formats.applied_to(first.options(GetParam())), world);
+    LocalDrafter drafter(formats.applied_to(first.setup(GetParam())), world);
     ASSERT_FALSE(identical(draft_alone(drafter, prompt), expected));
     drafter.reload(second.drafter());
     EXPECT_TRUE(identical(draft_alone(drafter, prompt), expected));
@@ -145,7 +132,7 @@ TEST(ReducedVocabularyFiles, AreRefusedWithoutTheirOwnHeadOrASoundMap) {
       damage(model);
       SoloCommunicator world;
       const SavedModel saved(model);
-      const LocalDrafter drafter(saved.options(DeviceKind::kCpu), world);
+      const LocalDrafter drafter(saved.setup(DeviceKind::kCpu), world);
     };
   };
   EXPECT_THAT(starting([](TinyModel& model) { model.drafter.erase("lm_head.weight"); }), refuses_with("lm_head"));

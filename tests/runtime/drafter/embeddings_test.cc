@@ -58,7 +58,7 @@ TEST_P(DrafterEmbeddings, CountOnceHoweverManyRanksFollow) {
   if (GetParam() != DeviceKind::kCpu) GTEST_SKIP() << "ranks that are threads need the CPU";
   const SavedModel saved(model);
   run_as_ranks(3, [&](Communicator& world) {
-    LocalDrafter shard(saved.options(DeviceKind::kCpu), world);
+    LocalDrafter shard(saved.setup(DeviceKind::kCpu), world);
     run_on_driver_rank(shard, world, [&](Drafter& drafter) { check_mixed(draft_mixed(drafter)); });
   });
 }

@@ -237,7 +237,7 @@ TEST_P(GqaDrafter, DraftsAnyCountAtThePublishedHeadSizes) {
     const TinyModel model(kZlab, fmt::format(R"("head_dim": {}, {})", head_dim, sliding_layers("sf", 70)));
     const std::array prompts{Prompt(model, 130, 1), Prompt(model, 3, 2)};
     for (const int count : {1, 15, kMaxDraftTokens}) {
-      TestedDrafter tested(model, GetParam(), [&](DrafterOptions& options) { options.tokens = count; });
+      TestedDrafter tested(model, GetParam(), [&](DrafterSetup& setup) { setup.drafter.tokens = count; });
       const std::vector<Draft> drafts = draft_together(tested.drafter, prompts);
       for (size_t i = 0; i < prompts.size(); ++i) EXPECT_TRUE(tested.judge.accepts(drafts.at(i), prompts[i], count));
     }
@@ -256,7 +256,7 @@ TEST_P(GqaRanks, FollowTheReferenceWithBiasesAWindowAndAReducedVocabulary) {
                                                     head_dim, kBiased, sliding_layers("sfs", 20)));
     const SavedModel saved(model);
     const std::array prompts{Prompt(model, 200, 1), Prompt(model, 3, 2)};
-    const std::vector<Draft> drafts = on_ranks(GetParam(), formats.applied_to(saved.options(DeviceKind::kCpu)),
+    const std::vector<Draft> drafts = on_ranks(GetParam(), formats.applied_to(saved.setup(DeviceKind::kCpu)),
                                                [&](Drafter& drafter) { return draft_together(drafter, prompts); });
     const Judge judge(saved, formats.precision(GetParam()));
     for (size_t i = 0; i < prompts.size(); ++i) EXPECT_TRUE(judge.accepts(drafts[i], prompts[i])) << formats.name();
@@ -269,10 +269,10 @@ TEST_P(GqaRanks, FollowTheReferenceWithBiasesAWindowAndAReducedVocabulary) {
 auto starting(const TinyModel& model, const TestedDrafter::Adjust& adjust = {}) {
   return [=] {
     const SavedModel saved(model);
-    DrafterOptions options = saved.options(DeviceKind::kCpu);
-    if (adjust) adjust(options);
+    DrafterSetup setup = saved.setup(DeviceKind::kCpu);
+    if (adjust) adjust(setup);
     SoloCommunicator world;
-    return LocalDrafter(options, world).info();
+    return LocalDrafter(setup, world).info();
   };
 }
 
@@ -302,7 +302,7 @@ TEST(GqaDrafterStart, NeedsToBeToldWhichStreamOfKimiK3ToTap) {
   model.target_config = R"({"model_type": "kimi_k3"})";
   EXPECT_THAT(starting(model), refuses_with("target.taps", "RadixArk", "attn_res"));
   for (const TapKind kind : {TapKind::kPrefix, TapKind::kAttnRes}) {
-    EXPECT_EQ(starting(model, [=](DrafterOptions& options) { options.taps = kind; })().tap_kind, kind);
+    EXPECT_EQ(starting(model, [=](DrafterSetup& setup) { setup.drafter.taps = kind; })().tap_kind, kind);
   }
   model.config = with_changes(model.config, R"("aux_hidden_stream": "attn_res")");
   EXPECT_EQ(starting(model)().tap_kind, TapKind::kAttnRes);
@@ -310,8 +310,8 @@ TEST(GqaDrafterStart, NeedsToBeToldWhichStreamOfKimiK3ToTap) {
 
 TEST(GqaDrafterStart, KnowsThePublishedDraftersOfKimiK3WithoutTheirTarget) {
   const auto tap_kind = [](const char* folder) {
-    const DrafterOptions options{.path = source_dir() / "configs" / folder};
-    return options.tap_kind(read_drafter_config(options.path));
+    const DrafterSetup setup{{.path = source_dir() / "configs" / folder}};
+    return setup.drafter.tap_kind(read_drafter_config(setup.drafter.path));
   };
   EXPECT_THAT([&] { tap_kind("kimi-k3-dspark-radixark"); }, refuses_with("target.taps"));
   EXPECT_THAT([&] { tap_kind("kimi-k3-dspark-redhat"); }, refuses_with("target.taps"));

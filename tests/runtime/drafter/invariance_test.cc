@@ -32,7 +32,7 @@ void add_chunks(LocalDrafter& drafter, Request& request, const Prompt& prompt, s
     if (with_rounds) {
       propose_one(drafter, request, prompt.anchor);
     } else {
-      drafter.flush();
+      drafter.propose({}, {});
     }
   }
 }
@@ -80,13 +80,13 @@ void expect_invariance(const TinyModel& model, DeviceKind device, int ranks, std
 
   for (const Formats formats : {Formats{}, kFp8Cache, kAllFp8, kMxfp4Weights, kSmallest}) {
     SCOPED_TRACE(formats.name());
-    DrafterOptions options = formats.applied_to(saved.options(device));
-    options.batch_invariant = true;
-    options.max_batch = kBatches.back();
-    options.prefill_rows = 1024;
-    options.cache_tokens = 8192;
-    options.window = window;
-    const std::vector<Draft> drafts = on_ranks(ranks, options, [&](LocalDrafter& drafter) {
+    DrafterSetup setup = formats.applied_to(saved.setup(device));
+    setup.runtime.batch_invariant = true;
+    setup.runtime.max_batch = kBatches.back();
+    setup.runtime.prefill_rows = 1024;
+    setup.runtime.cache_tokens = 8192;
+    setup.drafter.window = window;
+    const std::vector<Draft> drafts = on_ranks(ranks, setup, [&](LocalDrafter& drafter) {
       SCOPED_TRACE(formats.name());
       expect_same_in_any_batch(drafter, prompts);
       return std::vector{expect_same_in_any_chunks(drafter, prompts[0])};

@@ -7,9 +7,10 @@
 #include <csignal>
 
 #include "dspark/load.h"
+#include "dspark/ranks.h"
 #include "kernels/caller_gpu.h"
 #include "kernels/devices.h"
-#include "runtime/drafter/lockstep.h"
+#include "runtime/drafter/drafter_engine.h"
 #include "tests/support/devices.h"
 #include "tests/support/refusal.h"
 #include "tests/support/tested_drafter.h"
@@ -35,10 +36,11 @@ class Library : public testing::Test {
 
   /// Runs `calls` on two ranks, each of which has a drafter in lockstep.
   void on_two_ranks(const std::function<void(Drafter&, int rank)>& calls) const {
-    DrafterOptions options = saved.options(DeviceKind::kCpu);
-    options.prefill_rows = 16;
+    DrafterSetup setup = saved.setup(DeviceKind::kCpu);
+    setup.runtime.prefill_rows = 16;
     run_as_ranks(2, [&](Communicator& world) {
-      calls(*in_lockstep(std::make_unique<LocalDrafter>(options, world), world, options.prefill_rows), world.rank());
+      LocalDrafter drafter(place_alone<DrafterSpec>(setup, world), /*lockstep=*/true);
+      calls(drafter, world.rank());
     });
   }
 
@@ -85,11 +87,11 @@ TEST_F(Library, TakesTheNamedGpuOrElseTheCallers_cuda) {
 TEST_F(Library, AsksForNcclsVariablesInsteadOfSettingThem_cuda) {
   need_gpu();
   if (IsSkipped() || HasFailure()) return;
-  DrafterOptions options = saved.options(DeviceKind::kCuda);
-  options.gpu = survey_gpus().gpus.front().index;
+  DrafterSetup setup = saved.setup(DeviceKind::kCuda);
+  setup.runtime.gpu = survey_gpus().gpus.front().index;
   const std::vector<std::string> before = environment();
   run_as_ranks(2, [&](Communicator& world) {
-    EXPECT_THAT([&] { return LocalDrafter(options, world).cache_tokens(); }, refuses_with("NCCL_HOSTID"));
+    EXPECT_THAT([&] { return LocalDrafter(setup, world).cache_tokens(); }, refuses_with("NCCL_HOSTID"));
   });
   EXPECT_EQ(environment(), before);
 }
@@ -101,6 +103,25 @@ TEST_F(Library, RanksThatMakeTheSameCallsDraft) {
     std::optional<Request> forgotten = open_with(drafter, Prompt(model, 3));
     if (rank == 0) forgotten.reset();
     EXPECT_TRUE(Judge(saved).accepts(draft_alone(drafter, prompt), prompt));
+  });
+}
+
+TEST_F(Library, RanksNeedOnlyTheCallersAllGather) {
+  const Prompt prompt(model, 40);
+  const std::vector<Draft> expected = on_ranks(3, saved.setup(DeviceKind::kCpu), [&](Drafter& drafter) {
+    return std::vector{draft_alone(drafter, prompt, {.temperature = 1})};
+  });
+  run_as_ranks(3, [&](Communicator& world) {
+    const auto all_gather = [&](std::span<const std::byte> mine, std::span<std::byte> all) {
+      std::ranges::copy(world.gather_all(mine), all.begin());
+    };
+    const LoadOptions options{saved.target(), {{"device", "cpu"}, {"cache_tokens", "256"}}};
+    const Draft draft =
+        draft_alone(*load(saved.drafter(), options, Ranks{world.rank(), 3, all_gather}), prompt, {.temperature = 1});
+    EXPECT_EQ(draft.tokens, expected[0].tokens);
+    EXPECT_EQ(draft.distributions, expected[0].distributions);
+    EXPECT_THAT([&] { load(saved.drafter(), options, Ranks{2 - world.rank(), 3, all_gather}); },
+                refuses_with("rank 2 in the place of rank 0"));
   });
 }
 

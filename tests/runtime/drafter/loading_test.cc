@@ -16,7 +16,7 @@ constexpr const char* kEveryKindOfTensor = R"("fc_norm": true)";
 
 Draft first_draft(const SavedModel& saved, const Prompt& prompt) {
   SoloCommunicator world;
-  LocalDrafter drafter(saved.options(DeviceKind::kCpu), world);
+  LocalDrafter drafter(saved.setup(DeviceKind::kCpu), world);
   return draft_alone(drafter, prompt);
 }
 

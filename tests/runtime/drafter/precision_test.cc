@@ -13,8 +13,8 @@
 namespace dspark::test {
 namespace {
 
-Draft draft_once(const DrafterOptions& options, const Prompt& prompt) {
-  return on_ranks(1, options, [&](Drafter& drafter) { return std::vector{draft_alone(drafter, prompt)}; }).at(0);
+Draft draft_once(const DrafterSetup& setup, const Prompt& prompt) {
+  return on_ranks(1, setup, [&](Drafter& drafter) { return std::vector{draft_alone(drafter, prompt)}; }).at(0);
 }
 
 /// Rounding flips so many FP8 values that a bound on the distance cannot tell one rule for activations from another.
@@ -28,10 +28,10 @@ class ShortPasses {
 
   ShortPasses(TinyModel model, Formats formats, int ranks) : model_(std::move(model)), saved_(model_) {
     for (int seed = 0; seed < kPrompts; ++seed) prompts_.emplace_back(model_, 2, seed);
-    DrafterOptions options = formats.applied_to(saved_.options(DeviceKind::kCpu));
-    options.tokens = 1;
-    options.max_batch = kPrompts;
-    drafts_ = on_ranks(ranks, options, [&](Drafter& drafter) { return draft_together(drafter, prompts_); });
+    DrafterSetup setup = formats.applied_to(saved_.setup(DeviceKind::kCpu));
+    setup.drafter.tokens = 1;
+    setup.runtime.max_batch = kPrompts;
+    drafts_ = on_ranks(ranks, setup, [&](Drafter& drafter) { return draft_together(drafter, prompts_); });
   }
 
   int agreeing_with(const reference::Precision& precision) const {
@@ -128,7 +128,7 @@ TEST(DrafterCheckpoints, InEveryStoredFormatDraftAsTheirValuesDo) {
     const SavedModel plain(model);
     const Prompt prompt(model, 20);
     const auto draft = [&](const SavedModel& saved) {
-      return on_ranks(3, saved.options(DeviceKind::kCpu),
+      return on_ranks(3, saved.setup(DeviceKind::kCpu),
                       [&](Drafter& drafter) { return std::vector{draft_alone(drafter, prompt)}; })[0];
     };
     EXPECT_TRUE(identical(draft(exported), draft(plain)));
@@ -152,7 +152,7 @@ TEST_P(DrafterPrecision, AnFp8CacheKeepsTinyAndHugeLatentsAsAccurateAsAny) {
         if (name.ends_with("kv_b_proj.weight")) weight.values[i] /= by_run[i % kLatent / 128];
       }
     }
-    return draft_once(formats.applied_to(SavedModel(model).options(GetParam())), prompt);
+    return draft_once(formats.applied_to(SavedModel(model).setup(GetParam())), prompt);
   };
   const Draft usual = draft_scaled({1, 1});
   EXPECT_TRUE(Judge(SavedModel(original), kFp8Cache.precision(1)).accepts(usual, prompt));
@@ -166,12 +166,12 @@ TEST_P(DrafterPrecision, RandomWeightsGiveTheSameFiniteBitsTwice) {
   const SavedModel saved(model);
   const Prompt prompt(model, 140);
   for (const Formats formats : {kAllFp8, kMxfp4Weights}) {
-    DrafterOptions options = formats.applied_to(saved.options(GetParam()));
-    options.random_weights = true;
-    const Draft draft = draft_once(options, prompt);
+    DrafterSetup setup = formats.applied_to(saved.setup(GetParam()));
+    setup.drafter.random_weights = true;
+    const Draft draft = draft_once(setup, prompt);
     EXPECT_THAT(draft.logits, testing::Each(testing::FloatNear(0, 10))) << formats.name();
     EXPECT_GT(std::ranges::max(draft.logits), 1) << formats.name();
-    EXPECT_TRUE(identical(draft, draft_once(options, prompt))) << formats.name();
+    EXPECT_TRUE(identical(draft, draft_once(setup, prompt))) << formats.name();
   }
 }
 

@@ -12,7 +12,7 @@ constexpr const char* kIndivisible = R"("num_attention_heads": 13, "intermediate
 
 std::vector<Draft> draft_on_ranks(const SavedModel& saved, int ranks, const std::vector<Prompt>& prompts,
                                   const std::vector<RequestOptions>& options = {}) {
-  return on_ranks(ranks, saved.options(DeviceKind::kCpu),
+  return on_ranks(ranks, saved.setup(DeviceKind::kCpu),
                   [&](Drafter& drafter) { return draft_together(drafter, prompts, options); });
 }
 
@@ -67,7 +67,7 @@ TEST_P(DrafterRanks, AllRefuseLogitsThatAreNotFiniteOnOne) {
   model.drafter.at("markov_head.markov_w1.weight").scale(8);
   const SavedModel saved(model);
   run_as_ranks(GetParam(), [&](Communicator& world) {
-    LocalDrafter drafter(saved.options(DeviceKind::kCpu), world);
+    LocalDrafter drafter(saved.setup(DeviceKind::kCpu), world);
     EXPECT_THAT([&] { draft_together(drafter, prompts); }, refuses_with("finite"));
   });
 }
@@ -84,7 +84,7 @@ TEST(DrafterRankCount, MayLeaveARankWithNoVocabularyAndNoMlp) {
 TEST(DrafterRankCount, MayNotExceedTheHeads) {
   const SavedModel saved{TinyModel()};
   run_as_ranks(5, [&](Communicator& world) {
-    EXPECT_THAT([&] { return LocalDrafter(saved.options(DeviceKind::kCpu), world).cache_tokens(); },
+    EXPECT_THAT([&] { return LocalDrafter(saved.setup(DeviceKind::kCpu), world).cache_tokens(); },
                 testing::ThrowsMessage<AgreedInputError>(testing::HasSubstr("heads")));
   });
 }

@@ -73,16 +73,16 @@ TEST_F(DrafterRefusals, BadRequestOptions) {
   for (const int tokens : {-1, INT_MAX}) EXPECT_THROW(tested.drafter.open({.reserve_tokens = tokens}), InputError);
 }
 
-TEST_F(DrafterRefusals, BadDrafterOptions) {
+TEST_F(DrafterRefusals, BadDrafterSetup) {
   const auto constructing = [&](const TestedDrafter::Adjust& adjust) {
     return [this, adjust] { return TestedDrafter(model, DeviceKind::kCpu, adjust).page(); };
   };
-  EXPECT_THAT(constructing([](DrafterOptions& options) { options.tokens = -1; }), refuses_with("tokens"));
-  EXPECT_THAT(constructing([](DrafterOptions& options) { options.tokens = 65; }), refuses_with("tokens", "64"));
-  EXPECT_THAT(constructing([](DrafterOptions& options) { options.max_batch = 0; }), refuses_with("max_batch"));
-  EXPECT_THAT(constructing([](DrafterOptions& options) { options.cache_tokens = 0; }), refuses_with("cache_tokens"));
-  EXPECT_THAT(constructing([](DrafterOptions& options) { options.prefill_rows = 0; }), refuses_with("prefill_rows"));
-  EXPECT_THAT(constructing([](DrafterOptions& options) { options.target.clear(); }), refuses_with("target"));
+  EXPECT_THAT(constructing([](DrafterSetup& setup) { setup.drafter.tokens = -1; }), refuses_with("tokens"));
+  EXPECT_THAT(constructing([](DrafterSetup& setup) { setup.drafter.tokens = 65; }), refuses_with("tokens", "64"));
+  EXPECT_THAT(constructing([](DrafterSetup& setup) { setup.runtime.max_batch = 0; }), refuses_with("max_batch"));
+  EXPECT_THAT(constructing([](DrafterSetup& setup) { setup.runtime.cache_tokens = 0; }), refuses_with("cache_tokens"));
+  EXPECT_THAT(constructing([](DrafterSetup& setup) { setup.runtime.prefill_rows = 0; }), refuses_with("prefill_rows"));
+  EXPECT_THAT(constructing([](DrafterSetup& setup) { setup.drafter.target.clear(); }), refuses_with("target"));
 }
 
 }  // namespace

@@ -21,9 +21,9 @@ TEST_P(DrafterReload, GivesTheDraftsOfAFreshStartFromTheRecordedRounds) {
   SoloCommunicator world;
   for (const Formats formats : {Formats{}, kFp8Weights, kMxfp4Weights}) {
     SCOPED_TRACE(formats.name());
-    LocalDrafter fresh(formats.applied_to(second.options(GetParam())), world);
+    LocalDrafter fresh(formats.applied_to(second.setup(GetParam())), world);
     const Draft expected = draft_alone(fresh, prompt);
-    LocalDrafter drafter(formats.applied_to(first.options(GetParam())), world);
+    LocalDrafter drafter(formats.applied_to(first.setup(GetParam())), world);
     ASSERT_FALSE(identical(draft_alone(drafter, prompt), expected));
     drafter.reload(second.drafter());
     EXPECT_TRUE(identical(draft_alone(drafter, prompt), expected));
@@ -36,7 +36,7 @@ TEST_P(DrafterReload, RefusesAnotherModelBeforeAnythingChanges) {
   const SavedModel other{TinyModel(R"("intermediate_size": 40)")};
   const Prompt prompt(model, 20);
   SoloCommunicator world;
-  LocalDrafter drafter(saved.options(GetParam()), world);
+  LocalDrafter drafter(saved.setup(GetParam()), world);
   const Draft before = draft_alone(drafter, prompt);
   EXPECT_THAT([&] { drafter.reload(other.drafter()); }, refuses_with("config.json", "another model"));
   EXPECT_TRUE(identical(draft_alone(drafter, prompt), before));

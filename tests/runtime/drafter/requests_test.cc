@@ -15,9 +15,9 @@ namespace {
 class DrafterRequests : public OnEachDevice {
  protected:
   TestedDrafter with_cache(int tokens, int max_batch = 4) const {
-    return {model, GetParam(), [&](DrafterOptions& options) {
-              options.cache_tokens = tokens;
-              options.max_batch = max_batch;
+    return {model, GetParam(), [&](DrafterSetup& setup) {
+              setup.runtime.cache_tokens = tokens;
+              setup.runtime.max_batch = max_batch;
             }};
   }
 
@@ -29,22 +29,6 @@ class DrafterRequests : public OnEachDevice {
 
   TinyModel model;
 };
-
-TEST_P(DrafterRequests, GetADefaultCacheThatLeavesRoomForALaterModel) {
-  const auto cache_beside = [&](SparedMemory spared) {
-    const auto adjust = [&](DrafterOptions& options) {
-      options.cache_tokens.reset();
-      options.wanted_cache_tokens = 4096;
-      options.least_cache_tokens = 256;
-      options.spared = spared;
-    };
-    return TestedDrafter(model, GetParam(), adjust).drafter.cache_tokens();
-  };
-  constexpr int64_t kPetabyte = int64_t{1} << 50;
-  EXPECT_EQ(cache_beside({.fixed_bytes = 1, .bytes_per_token = 1}), 4096);
-  EXPECT_EQ(cache_beside({.fixed_bytes = kPetabyte}), 256);
-  EXPECT_EQ(cache_beside({.bytes_per_token = kPetabyte / 256}), 256);
-}
 
 TEST_P(DrafterRequests, ReadTapsOfEveryTypeAndStride) {
   TestedDrafter tested(model, GetParam());
@@ -71,7 +55,7 @@ TEST_P(DrafterRequests, ReadTapsOfEveryTypeAndStride) {
 TEST_P(DrafterRequests, PrefillInChunksOfAnySize) {
   const Prompt prompt(model, 75);
   for (const int chunk : {1, 13, 75, 256}) {
-    TestedDrafter tested(model, GetParam(), [&](DrafterOptions& options) { options.prefill_rows = chunk; });
+    TestedDrafter tested(model, GetParam(), [&](DrafterSetup& setup) { setup.runtime.prefill_rows = chunk; });
     EXPECT_TRUE(tested.drafts_correctly(prompt)) << chunk;
   }
 }
@@ -91,7 +75,7 @@ TEST_P(DrafterRequests, JoinAndLeaveBetweenRounds) {
     int seed;
     int length;
   };
-  TestedDrafter tested(model, GetParam(), [](DrafterOptions& options) { options.prefill_rows = 32; });
+  TestedDrafter tested(model, GetParam(), [](DrafterSetup& setup) { setup.runtime.prefill_rows = 32; });
   std::list<Sequence> live;
   for (int round = 0; round < 12; ++round) {
     // One leaves with rows that no round has used yet, and its pages go to the one that joins.

@@ -45,22 +45,49 @@ TEST_P(DrafterSampling, CarriesItsProbabilitiesBesideAGreedyRequestThatDoesNot) 
   const std::vector<Draft> expected = draft_together(inspected.drafter, prompts, options);
   ASSERT_TRUE(inspected.judge.accepts_logits(expected[1], prompts[1]));
 
-  TestedDrafter tested(model, GetParam(), [](DrafterOptions& drafter) {
-    drafter.inspect = false;
-    drafter.probabilities = true;
-  });
+  TestedDrafter tested(model, GetParam(), [](DrafterSetup& setup) { setup.drafter.inspect = false; });
   const std::vector<Draft> drafts = draft_together(tested.drafter, prompts, options);
   EXPECT_EQ(drafts[0].tokens, expected[0].tokens);
   EXPECT_THAT(drafts[0].probabilities, testing::IsEmpty());
   EXPECT_EQ(drafts[1].tokens, expected[1].tokens);
-  const int vocabulary = model.size("vocab_size");
-  ASSERT_EQ(drafts[1].probabilities.size(), 7 * vocabulary);
-  Draft other = expected[1];
-  for (int i = 0; i < 7 * vocabulary; ++i) {
-    other.tokens[i / vocabulary] = i % vocabulary;
-    EXPECT_NEAR(drafts[1].probabilities[i] / probability(other, i / vocabulary, kTemperature), 1, 1e-5);
-  }
+  EXPECT_TRUE(has_probabilities(drafts[1], expected[1].logits, kTemperature));
   EXPECT_THAT(draft_alone(tested.drafter, prompts[0]).probabilities, testing::IsEmpty());
+}
+
+// From a few tokens to hundreds, and then to none that reaches the bound.
+TEST_P(DrafterSampling, KeepsTheTokensThatReachTheBoundAtAnyRankCount) {
+  TinyModel model(R"("vocab_size": 9001)");
+  model.silence_lm_head();
+  model.set_bias(noise("bias", 9001, 2));
+  const SavedModel saved(model);
+  const std::vector<RequestOptions> options{{0.05F, 1}, {0.3F, 2}, {0.6F, 3}, {50, 4}};
+  const auto sample = [&](Drafter& drafter) {
+    return draft_together(drafter, std::vector(4, Prompt(model, 5)), options);
+  };
+  const std::vector<Draft> alone = on_ranks(1, saved.setup(GetParam()), sample);
+  const std::vector<Draft> split = on_ranks(3, saved.setup(DeviceKind::kCpu), sample);
+  for (size_t r = 0; r < options.size(); ++r) {
+    EXPECT_TRUE(has_probabilities(alone[r], alone[r].logits, options[r].temperature)) << r;
+    EXPECT_TRUE(has_probabilities(split[r], alone[r].logits, options[r].temperature)) << r;
+    EXPECT_EQ(split[r].tokens, alone[r].tokens) << r;
+  }
+  EXPECT_GT(alone[1].distributions[0].size(), 10);
+  EXPECT_EQ(alone[3].distributions[0].size(), 1);
+}
+
+TEST_P(DrafterSampling, LeavesOutTheDenseRowsOrStaysGreedyIfAsked) {
+  const TinyModel model;
+  const Prompt prompt(model, 20);
+  TestedDrafter tested(model, GetParam());
+  const Request request = open_with(tested.drafter, prompt, {.temperature = 1});
+  const Draft sparse =
+      tested.drafter.propose(std::array{&request}, {&prompt.anchor, 1}, {}, Probabilities::kSparse).at(0);
+  EXPECT_THAT(sparse.probabilities, testing::IsEmpty());
+  EXPECT_THAT(sparse.distributions,
+              testing::AllOf(testing::SizeIs(7), propose_one(tested.drafter, request, prompt.anchor).distributions));
+
+  TestedDrafter greedy(model, GetParam(), [](DrafterSetup& setup) { setup.drafter.sampling = DraftSampling::kGreedy; });
+  EXPECT_TRUE(identical(draft_alone(greedy.drafter, prompt, {.temperature = 1}), draft_alone(tested.drafter, prompt)));
 }
 
 TEST_P(DrafterSampling, DependsOnThePositionButNotOnThePlaceInTheBatch) {
@@ -98,10 +125,10 @@ TEST_P(DrafterSampling, DrawsPairsOfDraftsFromTheSoftmax) {
   constexpr float kTemperature = 3;
   constexpr double kCritical = 51.18;  // One in a thousand, for the 24 degrees of freedom of 25 pairs.
   const TinyModel model(R"("vocab_size": 5, "num_hidden_layers": 1)");
-  TestedDrafter tested(model, GetParam(), [](DrafterOptions& options) {
-    options.tokens = 2;
-    options.max_batch = kBatch;
-    options.wanted_cache_tokens = 65536;
+  TestedDrafter tested(model, GetParam(), [](DrafterSetup& setup) {
+    setup.drafter.tokens = 2;
+    setup.runtime.max_batch = kBatch;
+    setup.runtime.wanted_cache_tokens = 65536;
   });
 
   std::map<std::vector<int32_t>, std::vector<Draft>> by_pair;

@@ -75,9 +75,9 @@ TEST_P(DrafterSettings, TheProPreviewsSettingsWithThePublishedHeadSizes) {
 TEST(DrafterWarnings, NameASettingThatConflictsWithTheCheckpoint) {
   const TinyModel model(R"("block_size": 5, "aux_hidden_stream": "attn_res")");
   const auto warnings = [&](std::optional<int> tokens, std::optional<TapKind> taps) {
-    const TestedDrafter tested(model, DeviceKind::kCpu, [&](DrafterOptions& options) {
-      options.tokens = tokens;
-      options.taps = taps;
+    const TestedDrafter tested(model, DeviceKind::kCpu, [&](DrafterSetup& setup) {
+      setup.drafter.tokens = tokens;
+      setup.drafter.taps = taps;
     });
     return tested.drafter.platform().warnings;
   };

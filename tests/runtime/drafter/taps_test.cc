@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
+#include "runtime/drafter/drafter_engine.h"
 #include "runtime/drafter/packed_taps.h"
-#include "runtime/drafter/started_rank.h"
 #include "tests/support/devices.h"
 #include "tests/support/refusal.h"
 #include "tests/support/tested_drafter.h"
@@ -19,7 +19,7 @@ TEST_P(DrafterTaps, OnTheDeviceGiveTheSameBitsAsOnTheHost) {
     // More rows than one chunk takes.
     const Prompt prompt(model, 300);
     const int cols = prompt.tap_count * width;
-    Device& device = tested.drafter.internals().rank->device();
+    Device& device = tested.drafter.engine().rank().device();
     Arena arena(device);
     const Matrix<Bf16> rows = arena.matrix<Bf16>(prompt.rows, cols + 5).columns({0, cols});
     device.copy(rows, {prompt.values.data(), prompt.rows, cols});
@@ -42,7 +42,7 @@ TEST_P(DrafterTaps, OfFloatsOnACallersStreamNeedAGpu) {
   const Prompt prompt(model, 300);
   std::vector<float> values(prompt.values.size());
   std::ranges::transform(prompt.values, values.begin(), [](Bf16 value) { return to_float(value); });
-  Device& device = tested.drafter.internals().rank->device();
+  Device& device = tested.drafter.engine().rank().device();
   Arena arena(device);
   const Matrix<float> rows = arena.matrix<float>(prompt.rows, prompt.tap_count * prompt.tap_width);
   device.copy(rows, {values.data(), rows.rows, rows.cols});
@@ -68,7 +68,7 @@ TEST_P(DrafterTaps, OfFloatsOnACallersStreamNeedAGpu) {
   EXPECT_THAT([&] { request.extend(taps); }, refuses_with("the host's"));
 }
 
-TEST_P(DrafterTaps, RewindingForgetsCachedAndWaitingRows) {
+TEST_P(DrafterTaps, ConfirmingLessForgetsCachedAndWaitingRows) {
   const TinyModel model;
   TestedDrafter tested(model, GetParam());
   LocalDrafter& drafter = tested.drafter;
@@ -78,9 +78,9 @@ TEST_P(DrafterTaps, RewindingForgetsCachedAndWaitingRows) {
     const RequestId request = drafter.open_request({});
     drafter.extend_request(request, prompt.taps(0, 4));
     drafter.extend_request(request, detour.taps());
-    if (cached) drafter.flush();
-    EXPECT_THAT([&] { drafter.rewind(request, 75); }, refuses_with("74 to 75"));
-    drafter.rewind(request, 4);
+    if (cached) drafter.propose({}, {});
+    EXPECT_THAT([&] { drafter.confirm_request(request, 75); }, refuses_with("75 positions", "at most 74"));
+    drafter.confirm_request(request, 4);
     drafter.extend_request(request, prompt.taps(4, 8));
     EXPECT_TRUE(tested.judge.accepts(drafter.propose_for({&request, 1}, {&prompt.anchor, 1}).at(0), prompt)) << cached;
     drafter.close_request(request);

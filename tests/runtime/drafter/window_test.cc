@@ -63,10 +63,10 @@ class DrafterWindow : public testing::TestWithParam<std::tuple<Windowed, DeviceK
   }
 
   TestedDrafter start(const TestedDrafter::Adjust& adjust = {}) const {
-    return {model, std::get<DeviceKind>(GetParam()), [&](DrafterOptions& options) {
-              options.window = windowed.window;
-              options.batch_invariant = true;
-              if (adjust) adjust(options);
+    return {model, std::get<DeviceKind>(GetParam()), [&](DrafterSetup& setup) {
+              setup.drafter.window = windowed.window;
+              setup.runtime.batch_invariant = true;
+              if (adjust) adjust(setup);
             }};
   }
 
@@ -102,9 +102,9 @@ TEST_P(DrafterWindow, TakesSeveralExtendsOfAnySizeBetweenRounds) {
   const std::vector<std::vector<int>> rounds{{500}, {1, 1, 2}, {3, 260, 1}, {60, 60, 60, 60, 60}, {200, 130}, {7}};
   // Rows wait for a pass across several extends, or fill one within an extend.
   for (const int prefill_rows : {1024, 24}) {
-    TestedDrafter tested = start([&](DrafterOptions& options) {
-      options.prefill_rows = prefill_rows;
-      options.batch_invariant = false;
+    TestedDrafter tested = start([&](DrafterSetup& setup) {
+      setup.runtime.prefill_rows = prefill_rows;
+      setup.runtime.batch_invariant = false;
     });
     Sequence sequence(tested.drafter, model, 1500, 0);
     for (const std::vector<int>& extends : rounds) {
@@ -117,7 +117,7 @@ TEST_P(DrafterWindow, TakesSeveralExtendsOfAnySizeBetweenRounds) {
 }
 
 TEST_P(DrafterWindow, GivesAClosedRequestsPagesToOthersWithNoTraceOfIt) {
-  TestedDrafter tested = start([](DrafterOptions& options) { options.prefill_rows = 100; });
+  TestedDrafter tested = start([](DrafterSetup& setup) { setup.runtime.prefill_rows = 100; });
   std::list<Sequence> live;
   for (int round = 0; round < 10; ++round) {
     if (live.size() == 3) {
@@ -175,7 +175,7 @@ TEST_P(BoundedWindow, ReachesExactlyAsFarBackAsItShould) {
 TEST_P(BoundedWindow, HoldsAnyContextInACacheOfAFewPages) {
   const int footprint = start().footprint(1000);
   EXPECT_LT(footprint, reach + 8 + 2 * kPageSize);
-  TestedDrafter tested = start([&](DrafterOptions& options) { options.cache_tokens = footprint; });
+  TestedDrafter tested = start([&](DrafterSetup& setup) { setup.runtime.cache_tokens = footprint; });
   const int longest = tested.drafter.info().max_positions - 1;
   EXPECT_EQ(tested.footprint(longest), footprint);
   ASSERT_TRUE(tested.drafter.can_reserve(longest));

@@ -20,21 +20,27 @@ Bytes encoded(const std::vector<Item>& items) {
   return body;
 }
 
+std::vector<Operation> parse_step(std::span<const std::byte> body) { return parse_operations(body, kMaxOperations); }
+std::vector<Result> parse_answer(std::span<const std::byte> body) { return parse_results(body, kMaxOperations); }
+
 std::string hex(const Bytes& bytes) { return fmt::format("{:02x}", fmt::join(bytes, "")); }
 
 TEST(Protocol, LaysOperationsOutAsDocumented) {
   const std::array<uint16_t, 3> values{0x3F80, 0xAAAA, 0x4000};
   const Taps strided{.data = values.data(), .rows = 2, .taps = 1, .width = 1, .row_stride = 2};
   const auto text = [](const Operation& operation) { return hex(encoded(std::vector{operation})); };
-  EXPECT_EQ(text({.kind = Kind::kOpen, .request = 5, .options = {1, 9, 300}}),
-            "0105000000000000000000803f09000000000000002c010000");
+  EXPECT_EQ(text({.kind = Kind::kOpen, .request = 5, .options = {1, 9, 300, {{1, 2}}, 64, 3}}),
+            "0105000000000000000000803f0900000000000000400000000300000000000000"
+            "01000000010000000000000002000000000000002c010000");
   EXPECT_EQ(text({.kind = Kind::kExtend, .request = 5, .array = strided}),
             "03050000000000000000020000000100000001000000803f0040");
   EXPECT_EQ(text({.kind = Kind::kPropose, .request = 5, .anchor = 258}),
             "0405000000000000000201000000000000000000000000000000");
   EXPECT_EQ(text({.kind = Kind::kClose, .request = 5}), "050500000000000000");
-  EXPECT_EQ(hex(encoded(std::vector<Result>{{.value = 7, .draft = {.tokens = {3}, .confidence = {0.5F}}}})),
-            "0000000000070000000100000003000000010000000000003f00000000");
+  EXPECT_EQ(
+      hex(encoded(std::vector<Result>{
+          {.value = 7, .length = 2, .draft = {.tokens = {3}, .confidence = {0.5F}, .distributions = {{{3, 1}}}}}})),
+      "000000000007000000020000000100000003000000010000000000003f0101000000030000000000803f");
 }
 
 TEST(Protocol, RefusesRowsThatTakeNoBytes) {
@@ -110,9 +116,10 @@ TEST_F(ProtocolProperty, HoldsForSteps) {
   const auto make = [&] {
     std::vector<Operation> step(1 + below(4));
     for (Operation& operation : step) {
-      operation = {.kind = static_cast<Kind>(1 + below(6)),
+      operation = {.kind = static_cast<Kind>(1 + below(8)),
                    .request = below(9),
-                   .options = {static_cast<float>(below(3)), static_cast<uint64_t>(below(99)), below(999)},
+                   .options = {static_cast<float>(below(3)), static_cast<uint64_t>(below(99)), below(999),
+                               std::vector<PageKey>(below(3), {4, 5})},
                    .anchor = below(999),
                    .array = {values.data(), static_cast<FloatType>(below(3)), below(4), 1 + below(3), 1 + below(3)}};
     }
@@ -128,11 +135,14 @@ TEST_F(ProtocolProperty, HoldsForResults) {
       result = {.status = static_cast<Result::Status>(below(4)),
                 .reason = std::string(below(9), 'x'),
                 .value = below(999),
-                .draft = {some<int32_t>(), some<float>(), some<float>()}};
+                .draft = {.tokens = some<int32_t>(),
+                          .confidence = some<float>(),
+                          .distributions = {static_cast<size_t>(below(3)),
+                                            std::vector<TokenProbability>(below(4), {7, 0.5F})}}};
     }
     return results;
   };
-  check(make, parse_results);
+  check(make, parse_answer);
 }
 
 TEST_F(ProtocolProperty, HoldsForWelcomes) {

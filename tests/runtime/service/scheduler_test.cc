@@ -22,6 +22,7 @@ class NotingDrafter final : public Drafter {
   RequestId open_request(const RequestOptions& /*options*/) override { return next_id_++; }
   int reserve_request(RequestId /*request*/, int tokens) override { return tokens; }
   void extend_request(RequestId /*request*/, const Taps& /*taps*/) override { notes.push_back(0); }
+  int request_length(RequestId /*request*/) const override { return 0; }
   void close_request(RequestId /*request*/) noexcept override {}
 
  private:

@@ -43,7 +43,7 @@ class Target {
     for (double& time : times) {
       const Stopwatch stopwatch;
       request_.extend(taps_);
-      drafter_.propose(std::array{&std::as_const(request_)}, std::array{0});
+      drafter_.propose(std::array{&std::as_const(request_)}, std::array{0}, {}, Probabilities::kSparse);
       time = 1e3 * stopwatch.elapsed_ms();
     }
     return Samples(times).median();
@@ -78,7 +78,7 @@ void measure(const std::filesystem::path& folder, int rounds) {
   const auto whole = [](double value) { return fmt::format("{:.0f}", value); };
   TextTable table({"drafter", "greedy us", "added", "sampled us", "added", "rounds/s", "of 16 clients", "ratio"});
   SoloCommunicator world;
-  LocalDrafter local({.path = folder, .random_weights = true, .probabilities = true}, world);
+  LocalDrafter local(DrafterSetup{{.path = folder, .random_weights = true}}, world);
   const double greedy = Target(local, rounds, 0).time(rounds);
   const double sampled = Target(local, rounds, 1).time(rounds);
   table.add({"local", whole(greedy), "", whole(sampled)});

@@ -24,11 +24,10 @@ class Service : public testing::Test {
  protected:
   static constexpr int kCacheTokens = 2048;
 
-  static void adjust(DrafterOptions& options) {
-    options.inspect = false;
-    options.probabilities = true;
-    options.batch_invariant = true;
-    options.cache_tokens = kCacheTokens;
+  static void adjust(DrafterSetup& setup) {
+    setup.drafter.inspect = false;
+    setup.runtime.batch_invariant = true;
+    setup.runtime.cache_tokens = kCacheTokens;
   }
 
   void start() {

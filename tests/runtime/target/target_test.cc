@@ -43,9 +43,14 @@ Logits logits_of(Target& target, int piece = 70) {
   const int request = target.open(80, 0).value();
   for (int first = 0; first < 70; first += piece) {
     target.prefill({{{request, std::span(tokens).subspan(first, std::min(piece, 70 - first))}}});
+    target.read();
   }
   Logits logits;
-  for (int i = 70; i < 73; ++i) logits = target.verify({{{request, {&tokens[i], 1}}}}).front().logits;
+  for (int i = 70; i < 73; ++i) {
+    target.feed(request, tokens[i], {});
+    target.verify({{{request, 0}}});
+    logits = target.read().replies.front().logits;
+  }
   target.close(request);
   return logits;
 }
@@ -94,7 +99,7 @@ TEST_P(TargetTest, ReadsEveryTensor) {
       if (name.starts_with("model.layers.0.self_attention_res") || name.ends_with("correction_bias")) continue;
       TinyTarget changed = model;
       changed.tensors[name].scale(-1.5);
-      target.reload(SavedTarget(changed).path());
+      target.engine().reload(SavedTarget(changed).path());
       EXPECT_GT(distance(logits_of(target), original), 0) << name;
     }
   }
@@ -108,7 +113,7 @@ TEST_P(TargetTest, ComposesTheForgetGateAgainWhenEitherFactorIsReloaded) {
   EXPECT_LE(distance(before, run(model)), kRounding);
   for (const char* factor : {"f_a_proj", "f_b_proj"}) {
     model.tensors.at(fmt::format("model.layers.0.self_attn.{}.weight", factor)).scale(-3);
-    target.reload(SavedTarget(model).path());
+    target.engine().reload(SavedTarget(model).path());
     const Logits after = logits_of(target);
     EXPECT_EQ(after, run(model, compose)) << factor;
     EXPECT_GT(distance(after, before), 3 * kRounding) << factor;
@@ -174,7 +179,8 @@ TEST_P(TargetTest, ARequestThatOverflowsLeavesNothingBehind) {
   const SavedTarget saved(model);
   Target target(setup_of(saved), world);
   const int request = target.open(128, 0).value();
-  EXPECT_THROW(target.prefill({{{request, tokens}}}), NonFiniteLogits);
+  target.prefill({{{request, tokens}}});
+  EXPECT_THROW(target.read(), NonFiniteLogits);
   target.close(request);
   EXPECT_EQ(logits_of(target), healthy);
 }
@@ -219,13 +225,13 @@ TEST(TargetRanks, MatchOneThoughNothingDivides) {
 
 TEST(TargetRanks, AreNoMoreThanTheHeads) {
   const SavedTarget saved{TinyTarget()};
-  EXPECT_THAT([&] { TargetShardSpec(saved.setup(DeviceKind::kCpu), read_target_config(saved.path()), {0, 4}); },
+  EXPECT_THAT([&] { TargetSpec(saved.setup(DeviceKind::kCpu), read_target_config(saved.path()), {0, 4}); },
               refuses_with("3 attention heads, too few for 4 ranks"));
 }
 
 class TargetFiles : public testing::Test {
  protected:
-  void reload() { target.reload(SavedTarget(model).path()); }
+  void reload() { target.engine().reload(SavedTarget(model).path()); }
   void rename(const std::string& from, const std::string& to) {
     model.tensors[to] = model.tensors.at(from);
     model.tensors.erase(from);
@@ -283,7 +289,7 @@ TEST(TargetExperts, AreNotQuantisedOnTheQuiet) {
   model.config = with_changes(model.config, R"("quantization_config": )" + packed.raw().dump());
   const SavedTarget saved{model};
   SoloCommunicator world;
-  EXPECT_THAT([&] { return Target(saved.setup(DeviceKind::kCpu), world).cache_tokens(); },
+  EXPECT_THAT([&] { return Target(saved.setup(DeviceKind::kCpu), world).engine().cache_tokens(); },
               refuses_with("experts.0.w1.weight is not stored as MXFP4"));
 }
 
