@@ -71,7 +71,9 @@ dspark_layer(commands
   results/top_logits.cc
   results/weight_states.cc
   results/whole_file.cc
+  serve/address_file.cc
   serve/command.cc
+  serve/monitor.cc
   sweep/points.cc
   sweep/projection.cc
   sweep/sweep.cc)

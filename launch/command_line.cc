@@ -31,7 +31,7 @@ constexpr std::array<CommandHelp, kNames<Command>.size()> kHelp{{
      "mpirun -np 2 dspark generate experiment.yaml --set generate.compare_plain=true --output results"},
     {"Time draft steps, prefill and collectives over a sweep, beside this machine's floor.",
      "dspark bench experiment.yaml --set 'bench.batch=[1, 8]' --set bench.context=1024"},
-    {"Draft for remote targets over UCX, until SIGTERM or SIGUSR1.",
+    {"Draft for remote targets over UCX and TLS. SIGTERM drains it, and SIGHUP reloads its weights.",
      "mpirun -np 2 dspark serve experiment.yaml --set serve.listen=127.0.0.1:7700"},
     {"Show each rank's shards, memory and bytes per step, with no GPU and no weights read.",
      "dspark plan experiment.yaml --ranks 8"},

@@ -14,6 +14,7 @@
 #include "launch/command_line.h"
 #include "launch/experiment_file.h"
 #include "launch/same_job.h"
+#include "launch/watchdog/signals.h"
 #include "launch/watchdog/watchdog.h"
 #include "launch/world.h"
 
@@ -93,7 +94,12 @@ int run_program(int argc, const char* const* argv) {
   Watchdog watchdog(shutdown_hook, timeout);
   std::unique_ptr<Communicator> world = join_world(watchdog, timeout);
   Job job{.world = *world, .output = invocation.line.output, .shutdown_hook = shutdown_hook};
-  if (invocation.line.command == Command::kServe) job.stop = watchdog.stop_on_signal();
+  if (invocation.line.command == Command::kServe) {
+    catch_reload_signals();
+    job.stop = watchdog.stop_on_signal(invocation.experiment.serve.drain_timeout);
+    job.is_interrupted = was_interrupted;
+    job.take_reload_request = take_reload_signal;
+  }
   const int status = run_job(invocation, job);
   leave_world(std::move(world), watchdog, timeout);
   return status;

@@ -34,12 +34,14 @@ dspark_layer(runtime
   service/server.cc
   service/session.cc
   service/stream.cc
+  service/tls.cc
   settings/setting.cc
   settings/spelling.cc
   target/decoding_memory.cc
   target/target.cc
   target/target_engine.cc
   target/target_spec.cc)
-target_link_libraries(dspark_runtime PUBLIC dspark_model ucx::ucp ucx::ucs PRIVATE Boost::headers)
-target_include_directories(dspark_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(dspark_runtime 
+  PUBLIC dspark_model ${PROMETHEUS_LIBRARY} ucx::ucp ucx::ucs PRIVATE Boost::headers OpenSSL::SSL)
+target_include_directories(dspark_runtime SYSTEM PUBLIC ${PROMETHEUS_INCLUDE_DIR} PRIVATE ${XXHASH_INCLUDE_DIR})
 dspark_precompile(dspark_runtime)

@@ -10,28 +10,26 @@
 namespace dspark {
 namespace {
 
-double median_on_host(const Rank& rank, int repeats, const Work& work) {
-  const auto measure = [&] {
-    const Stopwatch stopwatch;
-    work();
-    return stopwatch.elapsed_ms();
-  };
-  return Samples(rank.world(), repeats, measure).median();
+double time_on_host(const Work& work) {
+  const Stopwatch stopwatch;
+  work();
+  return stopwatch.elapsed_ms();
 }
 
 RoundTimes time_round(BenchSubject& subject, const RoundLoad& load, int repeats, bool profile) {
   Rank& rank = subject.rank();
-  const double call_ms = median_on_host(rank, repeats, [&] { subject.call(); });
+  subject.call();
   const Work graph = rank.device().capture_graph([&] { subject.enqueue(rank.device(), rank.group()); });
-  const auto time_graph = [&] {
-    Samples steps(rank.world(), repeats, [&] { return rank.device().time(graph); });
-    rank.group().wait();
-    return steps;
-  };
-  const Samples steps = time_graph();
-  RoundTimes times{
-      .step_ms = steps.median(), .p99_ms = steps.percentile(99), .repeats = steps.count(), .call_ms = call_ms};
-  subject.add_details(times, [&] { return time_graph().median(); });
+  const auto time_graph = [&] { return rank.device().time(graph); };
+  // In turns, so that a drifting clock touches both alike.
+  std::vector<double> calls;
+  const Samples steps(rank.world(), repeats, [&] {
+    calls.push_back(time_on_host([&] { subject.call(); }));
+    return time_graph();
+  });
+  RoundTimes times{steps.median(), steps.percentile(99), steps.count(), Samples(std::move(calls)).median()};
+  subject.add_details(times, [&] { return Samples(rank.world(), repeats, time_graph).median(); });
+  rank.group().wait();
   if (profile) {
     times.profile = profile_of(
         rank, [&](Operations& ops, Group& group) { subject.enqueue(ops, group); }, graph, load.context, "launch");
@@ -53,8 +51,9 @@ void time_rounds(BenchSubject& subject, std::span<const RoundLoad> loads, const 
   if (const int tokens = options.prefill_tokens; tokens > 0) {
     spdlog::info("timing a prefill of {} tokens", tokens);
     const int repeats = std::min(options.repeats, kMostPrefillRepeats);
-    report.prefill = {tokens, median_on_host(subject.rank(), repeats, [&] { subject.prefill(tokens); }),
-                      subject.prefill_floor_ms(tokens, report.ceilings)};
+    const Samples times(subject.rank().world(), repeats,
+                        [&] { return time_on_host([&] { subject.prefill(tokens); }); });
+    report.prefill = {tokens, times.median(), subject.prefill_floor_ms(tokens, report.ceilings)};
   }
   report.memory = subject.memory();
 }

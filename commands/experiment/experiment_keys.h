@@ -64,9 +64,13 @@ void for_each_key(MaybeConstExperiment& e, const Visit& visit) {
 
   visit("serve.listen", e.serve.listen);
   visit("serve.secret_file", e.serve.secret_file);
+  visit("serve.address_file", e.serve.address_file);
+  visit("serve.metrics", e.serve.metrics);
+  visit("serve.client_cache_share", e.serve.client_cache_share, Limits{0.01, 1});
   visit("serve.max_clients", e.serve.max_clients, Limits{1, 1024});
   visit("serve.max_message_bytes", e.serve.max_message_bytes, Limits{1024, 1 << 30});
   visit("serve.idle_timeout_s", e.serve.idle_timeout, Limits{0.1, 1e6});
+  visit("serve.drain_timeout_s", e.serve.drain_timeout, Limits{0, 86400});
 }
 
 }  // namespace dspark

@@ -47,6 +47,9 @@ struct Job {
   ShutdownHook& shutdown_hook;
   /// For a command that runs until a signal asks it to return.
   std::stop_token stop;
+  // For a server: whether a signal has asked it not to drain first, and for a reload since the last call.
+  std::function<bool()> is_interrupted;
+  std::function<bool()> take_reload_request;
 };
 
 }  // namespace dspark

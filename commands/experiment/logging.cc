@@ -1,11 +1,13 @@
 #include "commands/experiment/logging.h"
 
+#include <fmt/chrono.h>
 #include <spdlog/sinks/base_sink.h>
 #include <spdlog/spdlog.h>
 #include <ucs/debug/log_def.h>
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
@@ -18,9 +20,16 @@
 namespace dspark {
 namespace {
 
+std::atomic<bool> shows_times = false;
+
 /// One write per line keeps the lines of different ranks whole.
 void print_line(std::string_view label, std::string_view message) {
-  const std::string line = fmt::format("dspark: {}{}\n", label, printable(message));
+  using std::chrono::system_clock;
+  const system_clock::time_point now = system_clock::now();
+  const auto milliseconds = now.time_since_epoch() / std::chrono::milliseconds(1) % 1000;
+  const std::string time =
+      shows_times ? fmt::format("{:%FT%T}.{:03}Z ", fmt::gmtime(system_clock::to_time_t(now)), milliseconds) : "";
+  const std::string line = fmt::format("{}dspark: {}{}\n", time, label, printable(message));
   std::ignore = write(STDERR_FILENO, line.data(), line.size());
 }
 
@@ -69,6 +78,8 @@ void start_logging() {
 }
 
 void log_as_rank(int rank) { spdlog::set_level(rank == 0 ? spdlog::level::info : spdlog::level::err); }
+
+void log_with_times() { shows_times = true; }
 
 void log_each_line_once() { kSink->start_remembering(); }
 

@@ -13,6 +13,9 @@ void start_logging();
 /// Rank 0 speaks for the job, so the others log only errors.
 void log_as_rank(int rank);
 
+/// From now on each line begins with the time, in UTC.
+void log_with_times();
+
 /// From now on no line is logged twice, though a command may start its models many times, and warnings are kept.
 void log_each_line_once();
 /// The warnings since the last call, whether they were shown or were repeats.

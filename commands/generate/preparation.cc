@@ -38,9 +38,6 @@ DrafterConfig read_local_drafter(const Experiment& experiment, const TargetConfi
   if (config.target_depth.value_or(target.depth()) != target.depth()) {
     refuse("{}: it was trained for {} layers, but the target has {}", kMisfit, *config.target_depth, target.depth());
   }
-  if (experiment.generate.confidence_threshold > 0 && !config.confidence_head) {
-    refuse("generate.confidence_threshold is set, but {} has no confidence head", experiment.drafter.path.string());
-  }
   return config;
 }
 
@@ -65,6 +62,9 @@ Preparation::Preparation(Experiment given, const std::optional<DrafterInfo>& rem
   }
   if (drafter) {
     check_fit(*drafter, target);
+    if (experiment.generate.confidence_threshold > 0 && !drafter->has_confidence) {
+      refuse("generate.confidence_threshold is set, but the drafter has no confidence head");
+    }
     options.tokens = drafter->tokens;
     options.taps = drafter->tap_kind;
   }

@@ -11,34 +11,33 @@
 
 namespace dspark {
 
-RelayedDrafter::RelayedDrafter(const Experiment& experiment, Communicator& world)
-    : world_(world),
-      address_(experiment.generate.remote_drafter),
-      options_{.secret_file = experiment.serve.secret_file,
-               .timeout_s = experiment.runtime.timeout.count(),
-               .tap_kind = experiment.drafter.taps},
-      needs_confidence_(experiment.generate.confidence_threshold > 0) {
+RelayedDrafter::RelayedDrafter(const Experiment& experiment, Communicator& world) : world_(world) {
+  const std::string& address = experiment.generate.remote_drafter;
   std::vector<std::byte> welcome;
   world.agree([&] {
-    if (world.rank() == 0) encode(Welcome{connect(address_, options_)->info()}, welcome);
+    if (world.rank() != 0) return;
+    server_ = connect(address, {.secret_file = experiment.serve.secret_file,
+                                .timeout_s = experiment.runtime.timeout.count(),
+                                .tap_kind = experiment.drafter.taps});
+    encode(Welcome{server_->info()}, welcome);
   });
   share(welcome, world);
   info_ = parse_welcome(welcome).info;
   if (experiment.drafter.tokens.value_or(info_.tokens) != info_.tokens) {
     throw AgreedInputError(fmt::format("drafter.tokens is {}, but the drafter at {} drafts {}; set it on the server",
-                                       *experiment.drafter.tokens, address_, info_.tokens));
+                                       *experiment.drafter.tokens, address, info_.tokens));
   }
 }
 
 void RelayedDrafter::check_serves(const RequestOptions& longest) {
   try {
     can_reserve(longest.reserve_tokens);
-    propose_for(std::array{open_request({.temperature = longest.temperature})}, std::array{0});
+    const Request trial = open({.temperature = longest.temperature});
+    propose(std::array{&trial}, std::array{0}, {}, Probabilities::kSparse);
   } catch (const CacheFull&) {  // NOLINT(bugprone-empty-catch): other clients hold it for now
   } catch (const InputError& error) {
     throw AgreedInputError(error.what());
   }
-  server_.reset();
 }
 
 bool RelayedDrafter::can_reserve(int tokens) const {
@@ -69,7 +68,6 @@ std::vector<Draft> RelayedDrafter::run_round(std::span<const RequestId> requests
   std::vector<Result> shared = relay([&](Drafter& server) {
     std::vector<Result> results;
     for (Draft& draft : server.propose_for(requests, anchors, embeddings, Probabilities::kSparse)) {
-      if (needs_confidence_ && draft.confidence.empty()) refuse("it has no confidence head for a threshold");
       results.push_back({.draft = std::move(draft)});
     }
     return results;
@@ -106,8 +104,6 @@ int32_t RelayedDrafter::relay_value(const std::function<int64_t(Drafter&)>& call
 
 std::vector<Result> RelayedDrafter::ask_server(const Call& call) const {
   try {
-    if (!server_) server_ = connect(address_, options_);
-    if (server_->info() != info_) fail("the drafter at {} has been replaced by another", address_);
     for (const RequestId request : std::exchange(closed_, {})) server_->close_request(request);
     return call(*server_);
   } catch (const NonFiniteLogits& error) {

@@ -16,11 +16,9 @@ namespace dspark {
 /// talks to the server and tells the others what came of it, so all throw a DrafterLost from the same call.
 class RelayedDrafter final : public Drafter {
  public:
-  /// Asks the server what it has, and hangs up until the first call: a target may load for longer than a client may
-  /// idle.
   RelayedDrafter(const Experiment& experiment, Communicator& world);
 
-  /// Refuses a server that could never draft for this request. It hangs up again.
+  /// Refuses a server that could never draft for this request.
   void check_serves(const RequestOptions& longest);
 
   const DrafterInfo& info() const override { return info_; }
@@ -41,12 +39,9 @@ class RelayedDrafter final : public Drafter {
   std::vector<Result> ask_server(const Call& call) const;
 
   Communicator& world_;
-  std::string address_;
-  ConnectOptions options_;
-  bool needs_confidence_;
   DrafterInfo info_;
   // Only on rank 0.
-  mutable std::unique_ptr<Drafter> server_;
+  std::unique_ptr<Drafter> server_;
   mutable std::vector<RequestId> closed_;
 };
 

@@ -55,7 +55,7 @@ Target::Drafting Speculation::drafting(std::span<const int> requests) const {
 }
 
 void Speculation::settle(int request, TargetReply& reply) {
-  if (!local_->config().confidence_head) reply.draft.confidence.clear();
+  if (!local_->info().has_confidence) reply.draft.confidence.clear();
   if (reply.status == StepStatus::kNoRoom && drafts_for(request)) outgrow(request);
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <limits>
 #include <optional>
 #include <span>
 #include <utility>
@@ -32,6 +33,8 @@ struct DrafterInfo {
   int max_batch = 0;
   /// A context must be shorter than this.
   int max_positions = 0;
+  /// Whether it has a confidence head.
+  bool has_confidence = false;
 
   friend bool operator==(const DrafterInfo&, const DrafterInfo&) = default;
 };
@@ -52,6 +55,8 @@ struct RequestOptions {
   int first_position = 0;
   /// Only requests of one tenant share pages, whatever their keys.
   uint64_t tenant = 0;
+  /// The most positions to take from shared pages, for an engine that has the taps of the others anyway.
+  int share_up_to = std::numeric_limits<int>::max();
 };
 
 struct TokenProbability {
@@ -86,7 +91,7 @@ using RequestId = int64_t;
 class Request;
 
 /// Guesses the next tokens of many sequences at once, from the target's hidden states. One thread at a time may use
-/// it. A call that throws an InputError changes nothing; after a RunError, the drafter can only be destroyed.
+/// it. A call that throws an InputError changes nothing; after a RunError, a local drafter can only be destroyed.
 class Drafter {
  public:
   Drafter() = default;
@@ -131,6 +136,7 @@ class Drafter {
   virtual void reload(const std::filesystem::path& folder);
 
   // The same calls by id, for code that forwards them to another drafter.
+  virtual bool can_reserve_for(uint64_t /*tenant*/, int tokens) const { return can_reserve(tokens); }
   virtual RequestId open_request(const RequestOptions& options) = 0;
   /// Raises the request's reservation to at least `tokens`, and returns the longest context that it now has room for.
   virtual int reserve_request(RequestId request, int tokens) = 0;

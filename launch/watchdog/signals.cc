@@ -12,6 +12,8 @@ namespace dspark {
 namespace {
 
 std::atomic<const char*> first_signal = nullptr;
+std::atomic<bool> interrupted = false;
+std::atomic<bool> wants_reload = false;
 std::atomic<int> status_at_alarm = 0;
 
 void note(const char* name) {
@@ -29,7 +31,10 @@ void on_bus_error(int /*signal*/, siginfo_t* fault, void* /*context*/) {
 
 // Handlers, not a blocked mask and sigwait: libraries such as OpenBLAS start threads before main could block anything.
 void catch_signals() {
-  std::signal(SIGINT, [](int) { note("SIGINT"); });
+  std::signal(SIGINT, [](int) {
+    interrupted = true;
+    note("SIGINT");
+  });
   std::signal(SIGTERM, [](int) { note("SIGTERM"); });
   std::signal(SIGUSR1, [](int) { note("SIGUSR1"); });
   std::signal(SIGXFSZ, SIG_IGN);
@@ -44,6 +49,14 @@ void catch_signals() {
   bus_error.sa_flags = SA_SIGINFO;
   sigaction(SIGBUS, &bus_error, nullptr);
 }
+
+void catch_reload_signals() {
+  for (const int signal : {SIGHUP, SIGUSR2}) std::signal(signal, [](int) { wants_reload = true; });
+}
+
+bool take_reload_signal() { return wants_reload.exchange(false); }
+
+bool was_interrupted() { return interrupted; }
 
 std::optional<std::string_view> caught_signal() {
   if (const char* name = first_signal) return name;

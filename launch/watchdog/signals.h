@@ -10,6 +10,12 @@ namespace dspark {
 /// is a failed write, and a mapped file that is cut short is a refusal by its reader.
 void catch_signals();
 
+/// From now on SIGHUP is a request to reload, and so is SIGUSR2, which mpirun passes on.
+void catch_reload_signals();
+bool take_reload_signal();
+
+/// Whether SIGINT has come, first or not.
+bool was_interrupted();
 /// The name of the first signal noted.
 std::optional<std::string_view> caught_signal();
 

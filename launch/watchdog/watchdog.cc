@@ -53,9 +53,9 @@ void Watchdog::clear_deadline() {
   deadline_.reset();
 }
 
-std::stop_token Watchdog::stop_on_signal() {
+std::stop_token Watchdog::stop_on_signal(Seconds drain_time) {
   const std::scoped_lock lock(mutex_);
-  signal_grace_ = kTimeToReturn;
+  signal_grace_ = kTimeToReturn + drain_time;
   return signalled_.get_token();
 }
 
@@ -108,6 +108,7 @@ void Watchdog::heed_signal(Seconds elapsed) {
   const auto signal = caught_signal();
   if (!signal || exits_allowed_) return;
   signalled_.request_stop();
+  if (was_interrupted()) signal_grace_ = std::min<Seconds>(signal_grace_, kTimeToReturn);
   signal_grace_ -= elapsed;
   if (signal_grace_ <= Seconds{}) report(StatusKind::kSignal, {.reason = fmt::format("interrupted by {}", *signal)});
 }

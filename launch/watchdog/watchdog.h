@@ -31,7 +31,8 @@ class Watchdog {
   void clear_deadline();
 
   /// From now on, a signal first asks the command to return, and ends the job only if that takes too long.
-  std::stop_token stop_on_signal();
+  /// All but SIGINT give it `drain_time` more.
+  std::stop_token stop_on_signal(Seconds drain_time = {});
 
   /// Until this call, the watchdog knows only of its own process.
   void watch(Heartbeats heartbeats);

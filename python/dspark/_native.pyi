@@ -22,7 +22,7 @@ class CacheFull(InputError):
     """The call may succeed once other requests have closed."""
 
 class RunError(RuntimeError):
-    """A peer, a device or the server failed. The drafter is of no further use."""
+    """A peer, a device or the server failed. A local drafter is of no further use; a remote one connects again."""
 
 class Draft:
     @property
@@ -114,6 +114,8 @@ class Drafter:
     def max_batch(self) -> int: ...
     @property
     def max_positions(self) -> int: ...
+    @property
+    def has_confidence(self) -> bool: ...
     def can_reserve(self, tokens: int) -> bool: ...
     def open(
         self,
@@ -124,11 +126,12 @@ class Drafter:
         page_keys: Sequence[Sequence[int]] = (),
         first_position: int = 0,
         tenant: int = 0,
+        share_up_to: int = ...,
     ) -> Request:
         """Start a sequence. Up to a context of `reserve_tokens`, it never finds the cache full.
 
-        It shares the pages of `page_keys` that earlier requests of its `tenant` have left. Positions between those and
-        `first_position` are left out of its context.
+        It shares the pages of `page_keys` that earlier requests of its `tenant` have left, up to the position
+        `share_up_to`. Positions between those and `first_position` are left out of its context.
         """
 
     def propose(

@@ -109,8 +109,8 @@ SharedDrafter* connect_to(const std::string& address, const std::optional<Path>&
 }
 
 SharedRequest* open_request(const std::shared_ptr<SharedDrafter>& self, float temperature, uint64_t seed, int tokens,
-                            std::vector<PageKey> keys, int first_position, uint64_t tenant) {
-  const RequestOptions options{temperature, seed, tokens, std::move(keys), first_position, tenant};
+                            std::vector<PageKey> keys, int first_position, uint64_t tenant, int share_up_to) {
+  const RequestOptions options{temperature, seed, tokens, std::move(keys), first_position, tenant, share_up_to};
   return new SharedRequest{self, self->with_lock([&] { return self->drafter->open(options); })};
 }
 
@@ -209,6 +209,7 @@ void define(nb::module_& module) {
       .def_prop_ro("block_rows", info(&DrafterInfo::block_rows))
       .def_prop_ro("mask_token", info(&DrafterInfo::mask_token))
       .def_prop_ro("max_batch", info(&DrafterInfo::max_batch))
+      .def_prop_ro("has_confidence", info(&DrafterInfo::has_confidence))
       .def_prop_ro("max_positions", info(&DrafterInfo::max_positions))
       .def(
           "can_reserve",
@@ -217,7 +218,8 @@ void define(nb::module_& module) {
           },
           "tokens"_a)
       .def("open", open_request, "temperature"_a = 0.0F, "seed"_a = 0, nb::kw_only(), "reserve_tokens"_a = 0,
-           "page_keys"_a = nb::tuple(), "first_position"_a = 0, "tenant"_a = 0)
+           "page_keys"_a = nb::tuple(), "first_position"_a = 0, "tenant"_a = 0,
+           "share_up_to"_a = RequestOptions{}.share_up_to)
       .def(
           "reload", [](SharedDrafter& self, const Path& path) { self.with_lock([&] { self.drafter->reload(path); }); },
           "path"_a)

@@ -39,6 +39,7 @@ void lay_out_operation(auto& wire, auto& operation) {
       wire(operation.options.seed);
       wire(operation.options.first_position);
       wire(operation.options.tenant);
+      wire(operation.options.share_up_to);
       wire(operation.options.page_keys);
       [[fallthrough]];
     case kReserve:
@@ -58,6 +59,7 @@ void lay_out_operation(auto& wire, auto& operation) {
       wire(operation.folder);
       return;
     case kClose:
+    case kFlush:
       return;
   }
   refuse("{} is not an operation", static_cast<int>(operation.kind));
@@ -124,7 +126,7 @@ Result apply(const Operation& operation, RequestId& request, Drafter& drafter) {
     case kReserve:
       return {.value = drafter.reserve_request(request, tokens)};
     case kCanReserve:
-      return {.value = drafter.can_reserve(tokens) ? 1 : 0};
+      return {.value = drafter.can_reserve_for(operation.options.tenant, tokens) ? 1 : 0};
     case kExtend:
       drafter.extend_request(request, operation.array);
       break;
@@ -136,6 +138,9 @@ Result apply(const Operation& operation, RequestId& request, Drafter& drafter) {
       break;
     case kAddKeys:
       drafter.add_request_keys(request, operation.options.page_keys);
+      break;
+    case kFlush:
+      drafter.propose_for({}, {});
       break;
     case kReload:
       drafter.reload(operation.folder);

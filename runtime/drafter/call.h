@@ -12,10 +12,10 @@
 namespace dspark {
 
 /// The most that an operation takes beside the values of its array and its keys.
-inline constexpr int kMaxOperationBytes = 48;
+inline constexpr int kMaxOperationBytes = 64;
 
 struct Operation {
-  enum class Kind : uint8_t { kOpen = 1, kReserve, kExtend, kPropose, kClose, kCanReserve, kAddKeys, kReload };
+  enum class Kind : uint8_t { kOpen = 1, kReserve, kExtend, kPropose, kClose, kCanReserve, kAddKeys, kFlush, kReload };
 
   Kind kind = Kind::kOpen;
   RequestId request = 0;

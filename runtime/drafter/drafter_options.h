@@ -42,6 +42,8 @@ struct DrafterOptions {
   BorrowedRows lm_head;
   /// Whether drafts carry their logits and hidden states, which costs a copy to the host.
   bool inspect = false;
+  /// A server's `serve.client_cache_share`.
+  float client_share = 1;
 
   bool samples() const { return sampling == DraftSampling::kSampled; }
   int draft_tokens(const DrafterConfig& config) const { return tokens.value_or(config.trained_drafts().value_or(7)); }

@@ -86,7 +86,8 @@ DrafterInfo DrafterSpec::info() const {
           .block_rows = block_rows(),
           .mask_token = config.mask_token,
           .max_batch = setup.runtime.max_batch,
-          .max_positions = config.max_positions};
+          .max_positions = config.max_positions,
+          .has_confidence = config.confidence_head};
 }
 
 ReductionLimits DrafterSpec::reduction_limits() const {

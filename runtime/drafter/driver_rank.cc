@@ -19,6 +19,7 @@ class DriverRank final : public Drafter {
 
   const DrafterInfo& info() const override { return shard_.info(); }
   bool can_reserve(int tokens) const override { return shard_.can_reserve(tokens); }
+  bool can_reserve_for(uint64_t tenant, int tokens) const override { return shard_.can_reserve_for(tenant, tokens); }
   int request_length(RequestId request) const override { return shard_.request_length(request); }
 
   void reload(const std::filesystem::path& folder) override { call({.kind = Kind::kReload, .folder = folder}); }
@@ -55,7 +56,10 @@ class DriverRank final : public Drafter {
  private:
   std::vector<Draft> run_round(std::span<const RequestId> requests, std::span<const int32_t> anchors,
                                std::span<const Embeddings> embeddings) override {
-    if (requests.empty()) return {};
+    if (requests.empty()) {
+      call({.kind = Kind::kFlush});
+      return {};
+    }
     std::vector<Operation> proposals;
     for (size_t r = 0; r < requests.size(); ++r) {
       const Embeddings block = embeddings.empty() || embeddings[r].rows == 0 ? Embeddings{} : embeddings[r];

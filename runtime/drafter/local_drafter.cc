@@ -51,7 +51,7 @@ MemoryUse LocalDrafter::memory() const { return engine_->memory(); }
 
 std::optional<int> LocalDrafter::gpu() const { return engine_->rank().gpu(); }
 
-bool LocalDrafter::can_reserve(int tokens) const { return requests_->can_reserve(tokens); }
+bool LocalDrafter::can_reserve_for(uint64_t tenant, int tokens) const { return requests_->can_reserve(tenant, tokens); }
 
 std::vector<CacheLayerSpec> LocalDrafter::cache_layers() const { return engine_->cache().layers(); }
 

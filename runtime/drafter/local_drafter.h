@@ -38,7 +38,8 @@ class LocalDrafter final : public Drafter {
 
   const DrafterInfo& info() const override { return info_; }
   std::optional<int> gpu() const override;
-  bool can_reserve(int tokens) const override;
+  bool can_reserve(int tokens) const override { return can_reserve_for(0, tokens); }
+  bool can_reserve_for(uint64_t tenant, int tokens) const override;
   std::vector<CacheLayerSpec> cache_layers() const override;
   void bind_cache(const CachePool& pool) override;
   void reload(const std::filesystem::path& folder) override;

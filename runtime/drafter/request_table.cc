@@ -10,7 +10,9 @@ RequestTable::RequestTable(DrafterEngine& engine)
     : spec_(engine.spec()),
       cache_(engine.cache()),
       temperatures_(engine.rank().device(), spec_.step_requests()),
-      seeds_(engine.rank().device(), spec_.step_requests()) {}
+      seeds_(engine.rank().device(), spec_.step_requests()) {
+  cache_.pool().set_client_share(spec_.options().client_share);
+}
 
 int64_t RequestTable::footprint(int context, int skipped) const {
   if (cache_.is_callers()) refuse("the cache is the caller's, so there are no requests; give `step` block tables");
@@ -22,23 +24,31 @@ int64_t RequestTable::footprint(int context, int skipped) const {
         "runtime.cache_tokens",
         context, tokens, cache_.pool().tokens());
   }
+  if (tokens > cache_.pool().most_tokens()) {
+    refuse(
+        "a context of {} tokens and its block need {} cache tokens, but one client may hold {}; raise "
+        "runtime.cache_tokens or serve.client_cache_share",
+        context, tokens, cache_.pool().most_tokens());
+  }
   return tokens;
 }
 
-void RequestTable::refuse_as_full(int context, int64_t needed) const {
+void RequestTable::refuse_as_full(uint64_t tenant, int context, int64_t needed) const {
   throw CacheFull(fmt::format(
       "the cache is full: a context of {} tokens needs {} more, and {} of {} are free; close a request first", context,
-      needed, cache_.pool().free_tokens(), cache_.pool().tokens()));
+      needed, cache_.pool().free_tokens(tenant), cache_.pool().tokens()));
 }
 
-bool RequestTable::can_reserve(int tokens) const { return footprint(tokens, 0) <= cache_.pool().free_tokens(); }
+bool RequestTable::can_reserve(uint64_t tenant, int tokens) const {
+  return footprint(tokens, 0) <= cache_.pool().free_tokens(tenant);
+}
 
 RequestId RequestTable::open(const RequestOptions& options) {
   check_request_options(options, spec_.config.max_positions);
   const int64_t needed = footprint(options.reserve_tokens, options.first_position);
-  std::optional<CachedSequence> sequence =
-      cache_.pool().open(options.reserve_tokens, {options.page_keys, options.first_position, options.tenant});
-  if (!sequence) refuse_as_full(options.reserve_tokens, needed);
+  std::optional<CachedSequence> sequence = cache_.pool().open(
+      options.reserve_tokens, {options.page_keys, options.first_position, options.tenant, options.share_up_to});
+  if (!sequence) refuse_as_full(options.tenant, options.reserve_tokens, needed);
   const bool samples = spec_.options().samples() && options.temperature >= kLeastTemperature;
   requests_.emplace(next_id_, OpenRequest{std::move(*sequence), samples ? options.temperature : 0, options.seed});
   return next_id_++;
@@ -48,7 +58,8 @@ void RequestTable::reserve(OpenRequest& request, int tokens) {
   if (tokens >= 0 && tokens <= request.room()) return;
   const int skipped = request.holding.skipped;
   const int64_t needed = footprint(tokens, skipped);
-  if (!cache_.pool().grow(request, tokens)) refuse_as_full(tokens, needed - footprint(request.room(), skipped));
+  if (!cache_.pool().grow(request, tokens))
+    refuse_as_full(request.tenant, tokens, needed - footprint(request.room(), skipped));
 }
 
 void RequestTable::close(RequestId id) noexcept {

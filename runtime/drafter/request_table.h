@@ -27,7 +27,7 @@ class RequestTable {
   explicit RequestTable(DrafterEngine& engine);
 
   bool empty() const { return requests_.empty(); }
-  bool can_reserve(int tokens) const;
+  bool can_reserve(uint64_t tenant, int tokens) const;
   RequestId open(const RequestOptions& options);
   /// The block's rows are included, so that a round never finds the cache full.
   void reserve(OpenRequest& request, int tokens);
@@ -42,7 +42,7 @@ class RequestTable {
 
  private:
   int64_t footprint(int context, int skipped) const;
-  [[noreturn]] void refuse_as_full(int context, int64_t needed) const;
+  [[noreturn]] void refuse_as_full(uint64_t tenant, int context, int64_t needed) const;
 
   const DrafterSpec& spec_;
   KvCache& cache_;

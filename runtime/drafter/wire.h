@@ -53,6 +53,13 @@ class WireReader {
  public:
   explicit WireReader(std::span<const std::byte> bytes) : rest_(bytes) {}
 
+  void operator()(bool& flag) {
+    uint8_t byte = 0;
+    (*this)(byte);
+    check_known<uint8_t>(byte, 1, "a flag");
+    flag = byte != 0;
+  }
+
   template <WireValue T>
   void operator()(T& value) {
     std::memcpy(&value, take(1, sizeof value), sizeof value);

@@ -49,6 +49,9 @@ class Engine {
   const KvCache& cache() const { return cache_; }
   int64_t cache_tokens() const { return cache_.pool().tokens(); }
 
+  /// Whether the last reload failed after it had begun to replace weights.
+  bool is_damaged() const { return is_damaged_; }
+
   MemoryUse memory() const {
     MemoryUse use = spec_->memory(cache_tokens());
     use.measured = rank_->device().used_bytes();
@@ -69,7 +72,9 @@ class Engine {
     rank_->device().activate();
     rank_->group().wait();
     cache_.pool().start_epoch();
+    is_damaged_ = true;
     rank_->world().agree([&] { load(*files); });
+    is_damaged_ = false;
   }
 
  protected:
@@ -105,6 +110,7 @@ class Engine {
   Weights weights_;
   KvCache cache_;
   GraphCache graphs_;
+  bool is_damaged_ = false;
 };
 
 }  // namespace dspark

@@ -17,7 +17,7 @@ int64_t PageDemand::footprint(int context) const {
 std::optional<CachedSequence> PagePool::open(int context, const Prefix& prefix) {
   CachedSequence keyed{.tenant = prefix.tenant, .takes_keys = true, .epoch = epoch_};
   add_keys(keyed, prefix.keys);
-  const int hit = longest_hit(keyed);
+  const int hit = longest_hit(keyed, prefix.share_up_to);
   const bool has_gap = hit * kPageSize < prefix.first_position;
   const bool has_window = demand_.windows.front() != kNoWindow;
   // A window counts rows, so across a gap it would show some that are too old.
@@ -26,7 +26,7 @@ std::optional<CachedSequence> PagePool::open(int context, const Prefix& prefix) 
     CachedSequence sequence = keyed;
     sequence.keys.resize(keys);
     sequence.takes_keys = !has_gap && !has_window && std::cmp_equal(keys, prefix.keys.size());
-    if (attach(sequence, context, prefix.first_position)) return sequence;
+    if (attach(sequence, std::min(usable, keys), context, prefix.first_position)) return sequence;
   }
   return std::nullopt;
 }
@@ -43,11 +43,16 @@ int32_t PagePool::find(const CachedSequence& sequence, int table, int entry) con
   return store_.find({sequence.keys[entry], sequence.tenant, table});
 }
 
+int PagePool::available(uint64_t tenant) const {
+  const int held = store_.held_by(client_of(tenant));
+  return std::max(static_cast<int>(client_share_ * (held + store_.available())) - held, 0);
+}
+
 // Each table needs only the pages within its window of the hit's end.
-int PagePool::longest_hit(const CachedSequence& sequence) const {
+int PagePool::longest_hit(const CachedSequence& sequence, int most_tokens) const {
   std::vector<int> present_from(demand_.tables());
   int longest = 0;
-  for (int end = 1; end <= std::ssize(sequence.keys); ++end) {
+  for (int end = 1; end <= std::ssize(sequence.keys) && end <= most_tokens / kPageSize; ++end) {
     bool is_hit = true;
     for (int table = 0; table < demand_.tables(); ++table) {
       if (find(sequence, table, end - 1) == kNoPage) present_from[table] = end;
@@ -58,8 +63,7 @@ int PagePool::longest_hit(const CachedSequence& sequence) const {
   return longest;
 }
 
-bool PagePool::attach(CachedSequence& sequence, int context, int first_position) {
-  const int hit = longest_hit(sequence);
+bool PagePool::attach(CachedSequence& sequence, int hit, int context, int first_position) {
   const auto keyed = static_cast<int>(sequence.keys.size());
   sequence.length = std::max(hit * kPageSize, first_position);
   sequence.holding = {.skipped = sequence.length - hit * kPageSize, .read_only = hit * kPageSize, .ring_start = keyed};
@@ -72,7 +76,7 @@ bool PagePool::attach(CachedSequence& sequence, int context, int first_position)
   }
   context = std::max({context, sequence.length, keyed * kPageSize});
   const int64_t idle = std::ranges::count_if(shared, [&](int32_t page) { return store_.is_idle(page); });
-  if (lack(sequence, context) + idle > store_.available()) return false;
+  if (lack(sequence, context) + idle > available(sequence.tenant)) return false;
   for (const int32_t page : shared) store_.retain(page);
   return grow(sequence, context);
 }
@@ -88,14 +92,14 @@ int64_t PagePool::lack(const CachedSequence& sequence, int context) const {
 }
 
 bool PagePool::grow(CachedSequence& sequence, int context) {
-  if (lack(sequence, context) > store_.available()) return false;
+  if (lack(sequence, context) > available(sequence.tenant)) return false;
   Holding& holding = sequence.holding;
   holding.room = kNoWindow;
   for (int table = 0; table < demand_.tables(); ++table) {
     const int window = demand_.windows[table];
     std::vector<int32_t>& pages = sequence.pages[table];
     while (std::ssize(pages) < demand_.pages(window, context - holding.skipped, holding.ring_start)) {
-      pages.push_back(store_.allocate());
+      pages.push_back(store_.allocate(client_of(sequence.tenant)));
     }
     if (std::ssize(pages) == holding.ring_start + demand_.ring_pages(window)) continue;
     holding.room = std::min(holding.room, static_cast<int>(pages.size()) * kPageSize - demand_.block_rows);

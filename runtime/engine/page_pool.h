@@ -48,6 +48,10 @@ struct CachedSequence {
   int epoch = 0;
 };
 
+/// A server numbers its clients' tenants so.
+constexpr uint64_t tenant_of(uint32_t client, uint32_t own) { return uint64_t{client} << 32 | own; }
+constexpr uint32_t client_of(uint64_t tenant) { return tenant >> 32; }
+
 /// Gives requests their pages, and shares the whole pages of a common prefix between them.
 class PagePool {
  public:
@@ -56,6 +60,7 @@ class PagePool {
     std::span<const PageKey> keys;
     int first_position = 0;
     uint64_t tenant = 0;
+    int share_up_to = kNoWindow;
   };
 
   /// With `pages` for each table, any of which serves any table.
@@ -65,6 +70,14 @@ class PagePool {
   int64_t tokens() const { return int64_t{store_.size()} / demand_.tables() * kPageSize; }
   /// With those of the shared pages that no request holds.
   int64_t free_tokens() const { return int64_t{store_.available()} / demand_.tables() * kPageSize; }
+
+  /// From now on a client holds at most this share of the pages that the others leave, so a newcomer always finds some.
+  void set_client_share(float share) { client_share_ = share; }
+  /// The most that a client can ever hold, and what it can take now.
+  int64_t most_tokens() const {
+    return static_cast<int64_t>(client_share_ * store_.size()) / demand_.tables() * kPageSize;
+  }
+  int64_t free_tokens(uint64_t tenant) const { return int64_t{available(tenant)} / demand_.tables() * kPageSize; }
 
   /// A sequence with room for a context and its block, if the pool has it. It never needs more than without keys.
   std::optional<CachedSequence> open(int context, const Prefix& prefix);
@@ -80,12 +93,14 @@ class PagePool {
 
  private:
   int32_t find(const CachedSequence& sequence, int table, int entry) const;
-  int longest_hit(const CachedSequence& sequence) const;
-  bool attach(CachedSequence& sequence, int context, int first_position);
+  int available(uint64_t tenant) const;
+  int longest_hit(const CachedSequence& sequence, int most_tokens) const;
+  bool attach(CachedSequence& sequence, int hit, int context, int first_position);
   int64_t lack(const CachedSequence& sequence, int context) const;
 
   PageDemand demand_;
   PageStore store_;
+  double client_share_ = 1;
   int epoch_ = 0;
 };
 

@@ -8,7 +8,7 @@ PageStore::PageStore(int pages) : pages_(pages) {
   for (int page = pages - 1; page >= 0; --page) free_.push_back(page);
 }
 
-int32_t PageStore::allocate() {
+int32_t PageStore::allocate(uint32_t client) {
   if (free_.empty()) {
     named_.erase(std::exchange(pages_[idle_.front()].name, std::nullopt).value());
     free_.push_back(idle_.front());
@@ -17,15 +17,19 @@ int32_t PageStore::allocate() {
   const int32_t page = free_.back();
   free_.pop_back();
   pages_[page].references = 1;
+  ++held_[pages_[page].client = client];
   return page;
 }
 
 void PageStore::retain(int32_t page) {
-  if (pages_[page].references++ == 0) idle_.erase(pages_[page].place);
+  if (pages_[page].references++ > 0) return;
+  idle_.erase(pages_[page].place);
+  ++held_[pages_[page].client];
 }
 
 void PageStore::release(int32_t page) {
   if (--pages_[page].references > 0) return;
+  if (--held_[pages_[page].client] == 0) held_.erase(pages_[page].client);
   if (pages_[page].name) {
     pages_[page].place = idle_.insert(idle_.end(), page);
   } else {

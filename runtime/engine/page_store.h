@@ -1,10 +1,9 @@
 #pragma once
 
-#include <compare>
 #include <cstdint>
 #include <list>
-#include <map>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "dspark/prefix.h"
@@ -22,7 +21,7 @@ class PageStore {
     uint64_t tenant = 0;
     int table = 0;
 
-    friend auto operator<=>(const Name&, const Name&) = default;
+    friend bool operator==(const Name&, const Name&) = default;
   };
 
   explicit PageStore(int pages);
@@ -30,10 +29,11 @@ class PageStore {
   int size() const { return static_cast<int>(pages_.size()); }
   /// Free or idle.
   int available() const { return static_cast<int>(free_.size() + idle_.size()); }
+  int held_by(uint32_t client) const { return held_.contains(client) ? held_.at(client) : 0; }
   bool is_idle(int32_t page) const { return pages_[page].references == 0; }
 
   /// One must be available.
-  int32_t allocate();
+  int32_t allocate(uint32_t client);
   void retain(int32_t page);
   void release(int32_t page);
 
@@ -44,8 +44,14 @@ class PageStore {
   void forget_names();
 
  private:
+  /// A key is a hash already.
+  struct Hash {
+    size_t operator()(const Name& name) const noexcept { return name.key[0] + name.tenant + name.table; }
+  };
+
   struct Page {
     int references = 0;
+    uint32_t client = 0;
     std::optional<Name> name;
     /// While it is idle.
     std::list<int32_t>::iterator place;
@@ -54,7 +60,9 @@ class PageStore {
   std::vector<Page> pages_;
   std::vector<int32_t> free_;
   std::list<int32_t> idle_;
-  std::map<Name, int32_t> named_;
+  std::unordered_map<Name, int32_t, Hash> named_;
+  /// By client: the pages with references.
+  std::unordered_map<uint32_t, int> held_;
 };
 
 }  // namespace dspark

@@ -24,6 +24,8 @@ struct Address {
   const sockaddr* data() const { return reinterpret_cast<const sockaddr*>(&storage); }
   socklen_t size() const;
   bool is_loopback() const;
+  /// Whether it is 0.0.0.0 or [::], which stand for all of the host's.
+  bool is_any() const { return text().starts_with("0.0.0.0:") || text().starts_with("[::]:"); }
   std::string text() const;
 
   sockaddr_storage storage{};

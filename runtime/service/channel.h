@@ -4,16 +4,21 @@
 #include <vector>
 
 #include "runtime/service/protocol.h"
-#include "runtime/service/stream.h"
+#include "runtime/service/tls.h"
 
 namespace dspark {
 
-/// Whole messages over a stream. Calls throw an InputError if the peer breaks the protocol or sends a refusal, and a
-/// RunError if it says goodbye, has gone or is late. After either, only `end` is of use.
+/// Whole messages over an encrypted stream. Calls throw an InputError if the peer breaks the protocol or sends a
+/// refusal, and a RunError if it says goodbye, has gone or is late. After either, only `end` is of use.
 class Channel {
  public:
-  /// `peer` is as for a Stream.
-  Channel(Worker worker, const auto& peer) : stream_(std::move(worker), peer) { expect_head(); }
+  /// As for a TlsStream.
+  Channel(const TlsContext& tls, Worker worker, const auto& peer) : stream_(tls, std::move(worker), peer) {}
+
+  /// Comes first. Throws WrongKey for a peer that cannot prove the key.
+  void handshake(const Deadline& deadline);
+  /// Throws if the peer has gone, or has spoken out of turn.
+  void expect_silence();
 
   /// The message to send next: append its body.
   std::vector<std::byte>& outgoing() { return outgoing_; }
@@ -27,18 +32,16 @@ class Channel {
 
   /// Tells the peer why, if it still listens, and closes. `kind` is kRefusal or kGoodbye.
   void end(Head::Kind kind, std::string_view reason);
-  void close() { stream_.close(); }
+  void close() { stream_.plain().close(); }
 
  private:
-  void expect_head();
   [[noreturn]] void give_up(const Deadline& deadline) const;
 
   std::vector<std::byte> outgoing_{sizeof(Head)};
-  bool is_sending_ = false;
   Head head_;
+  std::span<std::byte> rest_of_head_ = std::as_writable_bytes(std::span(&head_, 1));
   std::vector<std::byte> body_;
-  /// Last, so that it is closed before the bytes of its transfers go.
-  Stream stream_;
+  TlsStream stream_;
 };
 
 }  // namespace dspark

@@ -1,6 +1,7 @@
 #include "runtime/service/connection.h"
 
 #include <algorithm>
+#include <condition_variable>
 
 #include "base/error.h"
 #include "runtime/drafter/packed_taps.h"
@@ -33,27 +34,58 @@ bool fits(const Draft& draft, const DrafterInfo& info) {
 Connection::Connection(const Address& server, const ConnectOptions& options)
     : name_("the drafter at " + server.text()),
       timeout_(checked_timeout(options.timeout_s)),
+      tls_(read_secret(options.secret_file)),
       network_(server),
-      channel_(Worker(network_), server) {
+      channel_(tls_, Worker(network_), server) {
   constexpr int64_t kMaxWelcomeBytes = 1 << 16;
-  for (const char letter : read_secret(options.secret_file)) channel_.outgoing().push_back(std::byte(letter));
   try {
     const Deadline deadline{timeout_};
-    channel_.send(Head::Kind::kHello, deadline);
+    channel_.handshake(deadline);
     welcome_ = parse_welcome(channel_.receive(Head::Kind::kWelcome, kMaxWelcomeBytes, deadline));
   } catch (const InputError& refusal) {
     refuse("{}: {}", name_, refusal.what());
   } catch (const RunError& failure) {
     give_up(failure);
   }
+  keeper_ = std::jthread([this](const std::stop_token& stop) { keep_alive(stop); });
 }
 
-int64_t Connection::room() const { return welcome_.max_message_bytes - channel_.body_bytes() - kMaxOperationBytes; }
+void Connection::keep_alive(const std::stop_token& stop) {
+  const Seconds pause{std::clamp(welcome_.idle_timeout_s / 4, 0.01, 60.0)};
+  std::condition_variable_any sleep;
+  std::unique_lock lock(mutex_);
+  while (!sleep.wait_for(lock, stop, pause, [&] { return stop.stop_requested(); }) && failure_.empty()) {
+    try {
+      if (since_step_.elapsed() >= pause) send_step();
+    } catch (const RunError&) {  // NOLINT(bugprone-empty-catch): the next call throws it again
+    }
+  }
+}
+
+bool Connection::is_alive() {
+  const std::scoped_lock lock(mutex_);
+  try {
+    if (failure_.empty()) channel_.expect_silence();
+  } catch (const std::runtime_error& error) {
+    note_failure(error);
+  }
+  return failure_.empty();
+}
+
+int64_t Connection::free_bytes() const {
+  return welcome_.max_message_bytes - channel_.body_bytes() - kMaxOperationBytes;
+}
+
+int64_t Connection::room() const {
+  const std::scoped_lock lock(mutex_);
+  return free_bytes();
+}
 
 void Connection::add(const Operation& operation) {
+  const std::scoped_lock lock(mutex_);
   if (!failure_.empty()) throw RunError(failure_);
   if (step_.size() == kMaxOperations ||
-      packed_bytes(operation.array) + std::ssize(operation.options.page_keys) * int64_t{sizeof(PageKey)} > room())
+      packed_bytes(operation.array) + std::ssize(operation.options.page_keys) * int64_t{sizeof(PageKey)} > free_bytes())
     send_step();
   const size_t size = channel_.outgoing().size();
   try {
@@ -66,6 +98,8 @@ void Connection::add(const Operation& operation) {
 }
 
 std::vector<Result> Connection::finish() {
+  const std::scoped_lock lock(mutex_);
+  if (!failure_.empty()) throw RunError(failure_);
   if (!step_.empty()) send_step();
   return std::exchange(results_, {});
 }
@@ -81,6 +115,7 @@ void Connection::send_step() {
     channel_.send(Head::Kind::kStep, deadline);
     std::vector<Result> results =
         parse_results(channel_.receive(Head::Kind::kResults, max_bytes, deadline), kMaxOperations);
+    since_step_ = {};
     if (results.size() != step.size()) fail("{} operations got {} results", step.size(), results.size());
     for (size_t i = 0; i < step.size(); ++i) {
       check_result(step[i], results[i]);
@@ -100,9 +135,13 @@ void Connection::check_result(Operation::Kind kind, const Result& result) const 
   if (!fits(result.draft, welcome_.info)) fail("a draft does not fit the welcome");
 }
 
-void Connection::give_up(const std::exception& cause) {
+void Connection::note_failure(const std::exception& cause) {
   channel_.close();
   failure_ = fmt::format("{}: {}", name_, cause.what());
+}
+
+void Connection::give_up(const std::exception& cause) {
+  note_failure(cause);
   throw RunError(failure_);
 }
 

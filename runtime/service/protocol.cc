@@ -18,7 +18,9 @@ void lay_out_welcome(auto& wire, auto& welcome) {
   wire(info.tap_layers);
   wire(info.tap_kind);
   check_known(info.tap_kind, TapKind::kAttnRes, "a kind of tap");
+  wire(info.has_confidence);
   wire(welcome.max_message_bytes);
+  wire(welcome.idle_timeout_s);
 }
 
 /// The reason goes into logs and exceptions.

@@ -13,16 +13,15 @@
 namespace dspark {
 
 inline constexpr uint16_t kProtocolVersion = 2;
-inline constexpr int kMaxSecretBytes = 1024;
 inline constexpr int kMaxOperations = 4096;
-/// The start of every message, in every version.
+/// The start of every message.
 struct Head {
-  enum class Kind : uint16_t { kHello = 1, kWelcome, kStep, kResults, kRefusal, kGoodbye };
+  enum class Kind : uint16_t { kWelcome = 2, kStep, kResults, kRefusal, kGoodbye };
   static constexpr std::array kMagic{'D', 'S', 'P', 'K'};
 
   std::array<char, 4> magic = kMagic;
   uint16_t version = kProtocolVersion;
-  Kind kind = Kind::kHello;
+  Kind kind = Kind::kStep;
   uint64_t body_bytes = 0;
   /// Why a connection ends. UCX drops what is unread when it does, so last words cannot wait for a second read.
   std::array<char, 240> reason{};
@@ -35,6 +34,7 @@ static_assert(sizeof(Head) == 256);
 struct Welcome {
   DrafterInfo info;
   int64_t max_message_bytes = 0;
+  double idle_timeout_s = 0;
 };
 
 /// Appends to a body.

@@ -17,38 +17,50 @@ namespace {
 using Kind = Operation::Kind;
 
 /// Knows how much room each request has, so an extension within it cannot fail, and travels with the next proposal.
+/// Requests end with their connection; a new request gets a new one.
 class RemoteDrafter final : public Drafter {
  public:
-  RemoteDrafter(const Address& server, const ConnectOptions& options) : connection_(server, options) {}
+  RemoteDrafter(std::string address, ConnectOptions options)
+      : address_(std::move(address)),
+        options_(std::move(options)),
+        connection_(std::make_shared<Connection>(Address::parse(address_), options_)),
+        info_(connection_->welcome().info) {}
 
-  const DrafterInfo& info() const override { return connection_.welcome().info; }
+  const DrafterInfo& info() const override { return info_; }
 
   bool can_reserve(int tokens) const override {
-    return call({.kind = Kind::kCanReserve, .request = -1, .options = {.reserve_tokens = tokens}}).value != 0;
+    return call(live_connection(), {.kind = Kind::kCanReserve, .request = -1, .options = {.reserve_tokens = tokens}})
+               .value != 0;
   }
 
   RequestId open_request(const RequestOptions& options) override {
-    const Result opened = call({.kind = Kind::kOpen, .request = next_id_, .options = options});
-    sequences_[next_id_] = {opened.length, opened.value};
+    Operation open{.kind = Kind::kOpen, .request = next_id_, .options = options};
+    open.options.page_keys.resize(std::min(options.page_keys.size(), most_keys(live_connection())));
+    const Result opened = call(*connection_, open);
+    sequences_[next_id_] = {connection_, opened.length, opened.value,
+                            open.options.page_keys.size() == options.page_keys.size()};
     return next_id_++;
   }
 
   int reserve_request(RequestId request, int tokens) override {
     Sequence& sequence = sequence_of(request);
     if (tokens > sequence.room || tokens < 0) {
-      sequence.room = call({.kind = Kind::kReserve, .request = request, .options = {.reserve_tokens = tokens}}).value;
+      sequence.room = call(*sequence.connection,
+                           {.kind = Kind::kReserve, .request = request, .options = {.reserve_tokens = tokens}})
+                          .value;
     }
     return sequence.room;
   }
 
   void extend_request(RequestId request, const Taps& taps) override {
     Sequence& sequence = sequence_of(request);
-    check_taps(taps, sequence.length, info());
+    check_taps(taps, sequence.length, info_);
     reserve_request(request, sequence.length + taps.rows);
     for (Range rows; rows.end < taps.rows;) {
-      const int64_t fitting = std::clamp<int64_t>(connection_.room() / packed_row_bytes(taps), 1, taps.rows - rows.end);
+      const int64_t fitting =
+          std::clamp<int64_t>(sequence.connection->room() / packed_row_bytes(taps), 1, taps.rows - rows.end);
       rows = {rows.end, rows.end + static_cast<int>(fitting)};
-      connection_.add({.kind = Kind::kExtend, .request = request, .array = row_range(taps, rows)});
+      sequence.connection->add({.kind = Kind::kExtend, .request = request, .array = row_range(taps, rows)});
     }
     sequence.length += taps.rows;
   }
@@ -56,37 +68,46 @@ class RemoteDrafter final : public Drafter {
   int request_length(RequestId request) const override { return sequence_of(request).length; }
 
   void add_request_keys(RequestId request, std::span<const PageKey> keys) override {
-    sequence_of(request);
-    connection_.add({.kind = Kind::kAddKeys, .request = request, .options = {.page_keys = {keys.begin(), keys.end()}}});
+    Sequence& sequence = sequence_of(request);
+    sequence.takes_keys &= keys.size() <= most_keys(*sequence.connection);
+    if (!sequence.takes_keys) return;
+    sequence.connection->add(
+        {.kind = Kind::kAddKeys, .request = request, .options = {.page_keys = {keys.begin(), keys.end()}}});
   }
 
   void close_request(RequestId request) noexcept override {
-    if (sequences_.erase(request) == 0) return;
     try {
-      call({.kind = Kind::kClose, .request = request});
+      if (const auto node = sequences_.extract(request))
+        call(*node.mapped().connection, {.kind = Kind::kClose, .request = request});
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a lost connection's requests are closed too
     }
   }
 
  private:
   struct Sequence {
+    std::shared_ptr<Connection> connection;
     int length = 0;
     int room = 0;
+    /// Not after some did not fit in a message.
+    bool takes_keys = true;
   };
 
   std::vector<Draft> run_round(std::span<const RequestId> requests, std::span<const int32_t> anchors,
                                std::span<const Embeddings> embeddings) override {
-    for (const RequestId request : requests) sequence_of(request);
+    for (const RequestId request : requests) {
+      // An earlier connection throws why it was lost.
+      if (sequence_of(request).connection != connection_) sequence_of(request).connection->finish();
+    }
     try {
       for (size_t r = 0; r < requests.size(); ++r) {
         const Embeddings block = embeddings.empty() || embeddings[r].rows == 0 ? Embeddings{} : embeddings[r];
-        connection_.add({.kind = Kind::kPropose, .request = requests[r], .anchor = anchors[r], .array = block});
+        connection_->add({.kind = Kind::kPropose, .request = requests[r], .anchor = anchors[r], .array = block});
       }
     } catch (const InputError&) {
-      connection_.finish();
+      connection_->finish();
       throw;
     }
-    std::vector<Result> results = connection_.finish();
+    std::vector<Result> results = connection_->finish();
     throw_first_refusal(results);
     std::vector<Draft> drafts;
     drafts.reserve(results.size());
@@ -94,9 +115,20 @@ class RemoteDrafter final : public Drafter {
     return drafts;
   }
 
-  Result call(const Operation& operation) const {
-    connection_.add(operation);
-    const std::vector<Result> results = connection_.finish();
+  Connection& live_connection() const {
+    if (connection_->is_alive()) return *connection_;
+    auto fresh = std::make_shared<Connection>(Address::parse(address_), options_);
+    if (fresh->welcome().info != info_) fail("the drafter at {} has been replaced by another", address_);
+    return *(connection_ = std::move(fresh));
+  }
+
+  static size_t most_keys(const Connection& connection) {
+    return std::max<int64_t>(connection.welcome().max_message_bytes - kMaxOperationBytes, 0) / sizeof(PageKey);
+  }
+
+  static Result call(Connection& connection, const Operation& operation) {
+    connection.add(operation);
+    const std::vector<Result> results = connection.finish();
     throw_first_refusal(results);
     return results.back();
   }
@@ -107,7 +139,10 @@ class RemoteDrafter final : public Drafter {
     return found->second;
   }
 
-  mutable Connection connection_;
+  std::string address_;
+  ConnectOptions options_;
+  mutable std::shared_ptr<Connection> connection_;
+  DrafterInfo info_;
   mutable std::map<RequestId, Sequence> sequences_;
   RequestId next_id_ = 0;
 };
@@ -115,7 +150,7 @@ class RemoteDrafter final : public Drafter {
 }  // namespace
 
 std::unique_ptr<Drafter> connect(const std::string& address, const ConnectOptions& options) {
-  auto drafter = std::make_unique<RemoteDrafter>(Address::parse(address), options);
+  auto drafter = std::make_unique<RemoteDrafter>(address, options);
   const DrafterInfo& info = drafter->info();
   const auto check_same = [&](const char* what, const auto& needed, const auto& given) {
     if (needed != given) refuse("the drafter at {} needs {} {}, but the target has {}", address, what, needed, given);

@@ -1,11 +1,15 @@
 #include "runtime/service/scheduler.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "runtime/drafter/call.h"
+#include "runtime/drafter/packed_taps.h"
 #include "runtime/drafter/request_checks.h"
 #include "runtime/engine/errors.h"
+#include "runtime/engine/page_pool.h"
 
 namespace dspark {
 namespace {
@@ -13,11 +17,18 @@ namespace {
 using Kind = Operation::Kind;
 
 constexpr Seconds kLongestSleep{60};
+/// Between two rounds of a client that counts as drafting.
+constexpr Seconds kLongestPause{2};
 
-/// Whether a request grows by more than a verified round could give it.
+constexpr int kAllRows = std::numeric_limits<int>::max();
+
+/// Whether a request grows by more than a verified round could give it, or all of them by more than a batch could.
 bool has_prompt(const std::vector<Operation>& operations, const DrafterInfo& info) {
+  int64_t rows = 0;
   return std::ranges::any_of(operations, [&](const Operation& operation) {
-    return operation.kind == Kind::kExtend && operation.array.rows > info.tokens + 1;
+    if (operation.kind != Kind::kExtend) return false;
+    rows += operation.array.rows;
+    return operation.array.rows > info.tokens + 1 || rows > int64_t{info.max_batch} * (info.tokens + 1);
   });
 }
 
@@ -56,67 +67,123 @@ void Scheduler::post(Account& account) {
   posted_.ring();
 }
 
-void Scheduler::run(const std::stop_token& stop) {
+void Scheduler::run(const std::stop_token& stop, const std::function<void()>& between_rounds) {
+  constexpr Seconds kIdleTurn{0.1};
   for (std::vector<Account*> arrived; !stop.stop_requested(); arrived.clear()) {
-    if (prompts_.empty()) posted_.wait({proposals_.empty() ? kLongestSleep : gathering_time(), stop});
+    between_rounds();
+    if (prompts_.empty())
+      posted_.wait({proposals_.empty() ? kIdleTurn : gathering_time(), stop}, /*polls=*/!drafting_.empty());
     {
       const std::scoped_lock lock(mutex_);
       arrived.swap(inbox_);
     }
+    std::erase_if(drafting_, [](const auto& entry) { return Clock::now() - entry.second > kLongestPause; });
     for (Account* account : arrived) admit(*account);
     if (!proposals_.empty() && gathering_time() <= Seconds{}) run_round();
-    if (!prompts_.empty()) {
-      apply(*prompts_.front());
-      prompts_.pop_front();
-    }
+    if (!prompts_.empty()) take_in_prompt();
   }
 }
 
 void Scheduler::admit(Account& account) {
   awaited_.erase(&account);
   account.is_quick = account.asked_at - account.answered_at < patience_.limit;
+  account.results.clear();
+  account.refused.clear();
   if (account.is_leaving) {
+    metrics_.requests.Decrement(static_cast<double>(account.requests.size()));
     for (const auto& [name, request] : std::exchange(account.requests, {})) drafter_.close_request(request);
+    drafting_.erase(&account);
     answer(account);
   } else if (has_prompt(account.operations, drafter_.info())) {
     prompts_.push_back(&account);
   } else {
-    apply(account);
+    apply(account, kAllRows);
+    queue_proposals(account);
   }
 }
 
-void Scheduler::apply(Account& account) {
-  account.results.assign(account.operations.size(), {});
-  std::set<RequestId> failed;
-  for (size_t i = 0; i < account.operations.size(); ++i) {
-    const Operation& operation = account.operations[i];
+// While other clients are drafting, a slice takes about as long as a round. It is stored at once, so that its time is
+// known, and does not land on the next round.
+void Scheduler::take_in_prompt() {
+  Account& account = *prompts_.front();
+  prompts_.pop_front();
+  const bool is_sliced = drafting_.size() > drafting_.count(&account);
+  const Stopwatch slice;
+  const int rows = apply(account, is_sliced ? slice_rows_ : kAllRows);
+  if (is_sliced && rows > 0) {
+    drafter_.propose_for({}, {});
+    slice_rows_ = static_cast<int>(std::clamp<double>(rows * round_time_ / slice.elapsed(), kLeastSliceRows, kAllRows));
+  }
+  account.results.size() < account.operations.size() ? prompts_.push_back(&account) : queue_proposals(account);
+}
+
+/// Goes on with the step until it has taken in so many rows, and returns how many it has.
+int Scheduler::apply(Account& account, int most_rows) {
+  int rows = 0;
+  while (account.results.size() < account.operations.size() && rows < most_rows) {
+    Operation& operation = account.operations[account.results.size()];
     try {
-      if (failed.contains(operation.request) && operation.kind != Kind::kClose) {
+      if (account.refused.contains(operation.request) && operation.kind != Kind::kClose) {
         refuse("an earlier operation on request {} was refused", operation.request);
       }
-      account.results[i] = apply(operation, account);
+      if (operation.kind == Kind::kExtend && operation.array.rows > most_rows - rows) {
+        // The whole is checked first: a refusal must change nothing.
+        const RequestId request = find_request(account.requests, operation.request);
+        check_taps(operation.array, drafter_.request_length(request), drafter_.info());
+        drafter_.reserve_request(request, drafter_.request_length(request) + operation.array.rows);
+        apply({.kind = Kind::kExtend,
+               .request = operation.request,
+               .array = row_range(operation.array, {0, most_rows - rows})},
+              account);
+        operation.array = row_range(operation.array, {most_rows - rows, operation.array.rows});
+        return most_rows;
+      }
+      account.results.push_back(apply(operation, account));
+      rows += operation.kind == Kind::kExtend ? operation.array.rows : 0;
     } catch (const InputError& error) {
-      account.results[i] = refusal(error);
-      failed.insert(operation.request);
+      account.results.push_back(noted(refusal(error), account));
+      account.refused.insert(operation.request);
     }
   }
-  queue_proposals(account);
-  if (account.open_proposals == 0) answer(account);
+  return rows;
 }
 
 Result Scheduler::apply(Operation operation, Account& account) {
   const RequestId name = operation.request;
   const bool opens = operation.kind == Kind::kOpen;
-  if (operation.kind == Kind::kReload) refuse("only the server itself can reload its weights");
+  if (operation.kind > Kind::kAddKeys)
+    refuse("operation {} is not a client's to ask for", static_cast<int>(operation.kind));
+  if (opens && is_draining_) throw CacheFull("the server is shutting down, and opens no more requests");
   if (opens && account.requests.contains(name)) refuse("request {} is open already", name);
-  // No client shares another's pages, whatever tenants it has of its own.
-  if (opens)
-    operation.options.tenant = account.tenants.try_emplace(operation.options.tenant, next_tenant_++).first->second;
+  uint64_t& tenant = operation.options.tenant;
+  if (client_of(tenant) != 0) refuse("the tenant is {}, but a server takes only 32 bits", tenant);
+  tenant = tenant_of(account.number, tenant);
+
   RequestId request = opens || operation.kind == Kind::kCanReserve ? 0 : find_request(account.requests, name);
   Result result = dspark::apply(operation, request, drafter_);
-  if (opens) account.requests.emplace(name, request);
-  if (operation.kind == Kind::kClose) account.requests.erase(name);
+  if (opens) {
+    account.requests.emplace(name, request);
+    metrics_.requests.Increment();
+  } else if (operation.kind == Kind::kClose) {
+    account.requests.erase(name);
+    metrics_.requests.Decrement();
+  } else if (operation.kind == Kind::kExtend) {
+    metrics_.context_tokens.Increment(operation.array.rows);
+  }
   return result;
+}
+
+/// Counts every refusal, and logs one a second for each client.
+Result Scheduler::noted(Result refusal, Account& account) {
+  using enum Result::Status;
+  metrics_.count_refusal(refusal.status == kCacheFull   ? "cache_full"
+                         : refusal.status == kNotFinite ? "not_finite"
+                                                        : "bad_request");
+  if (Clock::now() - account.logged_at > Seconds{1}) {
+    account.logged_at = Clock::now();
+    logger()->warn("client {} is refused: {}", account.name, refusal.reason);
+  }
+  return refusal;
 }
 
 // Whatever could make the drafter refuse a whole round is refused here, for its request alone.
@@ -134,9 +201,10 @@ void Scheduler::queue_proposals(Account& account) {
       proposals_.push_back({&account, i, request});
       ++account.open_proposals;
     } catch (const InputError& error) {
-      account.results[i] = refusal(error);
+      account.results[i] = noted(refusal(error), account);
     }
   }
+  if (account.open_proposals == 0) answer(account);
 }
 
 // A larger round costs little more. Without this wait, clients that come straight back would settle into two groups
@@ -162,14 +230,17 @@ void Scheduler::run_round() {
   try {
     const Stopwatch round;
     std::vector<Draft> drafts = drafter_.propose_for(requests, anchors, embeddings, Probabilities::kSparse);
-    patience_ = {round.elapsed() / 2};
+    round_time_ = round.elapsed();
+    patience_ = {round_time_ / 2};
+    metrics_.round_seconds.Observe(round_time_.count());
+    metrics_.proposals.Increment(static_cast<double>(count));
     for (Draft& draft : drafts) {
       settle(proposals_.front(), {.draft = std::move(draft)});
       proposals_.pop_front();
     }
   } catch (const NonFiniteLogits& error) {
     // The others stay at the front, and run again.
-    settle(proposals_[error.request()], not_finite());
+    settle(proposals_[error.request()], noted(not_finite(), *proposals_[error.request()].account));
     proposals_.erase(proposals_.begin() + error.request());
   }
 }
@@ -178,6 +249,7 @@ void Scheduler::settle(const Proposal& proposal, Result result) {
   Account& account = *proposal.account;
   account.results[proposal.index] = std::move(result);
   if (--account.open_proposals > 0) return;
+  drafting_[&account] = Clock::now();
   if (account.is_quick) awaited_.insert(&account);
   answer(account);
 }

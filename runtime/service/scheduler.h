@@ -1,10 +1,14 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
+#include <functional>
 #include <map>
 #include <set>
+#include <string>
 #include <vector>
 
+#include "runtime/service/metrics.h"
 #include "runtime/service/protocol.h"
 #include "runtime/service/wait.h"
 
@@ -15,10 +19,14 @@ class Scheduler {
  public:
   class Client;
 
-  explicit Scheduler(Drafter& drafter) : drafter_(drafter) {}
+  static constexpr int kLeastSliceRows = 16;
 
-  /// On the drafter's thread, until `stop`.
-  void run(const std::stop_token& stop);
+  Scheduler(Drafter& drafter, ServiceMetrics& metrics) : drafter_(drafter), metrics_(metrics) {}
+
+  /// On the drafter's thread, until `stop`. `between_rounds` runs there too, at least ten times a second.
+  void run(const std::stop_token& stop, const std::function<void()>& between_rounds = [] {});
+  /// From any thread: no request is opened from now on.
+  void drain() { is_draining_ = true; }
 
   /// The steps that `run` has not looked at yet.
   int64_t waiting() {
@@ -29,15 +37,19 @@ class Scheduler {
  private:
   /// One client's step in flight, and its requests. The client's thread touches it only between steps.
   struct Account {
+    std::string name;
+    uint32_t number = 0;
     std::vector<Operation> operations;
+    /// Of those that have been applied.
     std::vector<Result> results;
+    std::set<RequestId> refused;
     bool is_leaving = false;
     Clock::time_point asked_at;
     Doorbell answered;
 
     /// From the client's names to the drafter's.
     std::map<RequestId, RequestId> requests;
-    std::map<uint64_t, uint64_t> tenants;
+    Clock::time_point logged_at;
     int open_proposals = 0;
     Clock::time_point answered_at;
     /// Whether it came back within `patience_` of its last answer.
@@ -52,8 +64,10 @@ class Scheduler {
 
   void post(Account& account);
   void admit(Account& account);
-  void apply(Account& account);
+  void take_in_prompt();
+  int apply(Account& account, int most_rows);
   Result apply(Operation operation, Account& account);
+  Result noted(Result refusal, Account& account);
   void queue_proposals(Account& account);
   Seconds gathering_time() const;
   void run_round();
@@ -61,23 +75,34 @@ class Scheduler {
   static void answer(Account& account);
 
   Drafter& drafter_;
-  uint64_t next_tenant_ = 0;
+  ServiceMetrics& metrics_;
+  std::atomic<uint32_t> next_client_ = 0;
+  std::atomic<bool> is_draining_ = false;
   std::mutex mutex_;
   std::vector<Account*> inbox_;
   Doorbell posted_;
 
   std::deque<Proposal> proposals_;
-  /// Steps with a piece of a prompt. One is taken in between two rounds.
+  /// Steps with a piece of a prompt. They take turns, with a slice between two rounds.
   std::deque<Account*> prompts_;
   /// The quick clients of the last round that have not come back yet, and how long the next round waits for them.
   std::set<const Account*> awaited_;
   Deadline patience_;
+  /// The last round's time, and the rows of a prompt that take about as long.
+  Seconds round_time_{};
+  int slice_rows_ = kLeastSliceRows;
+  /// When each client last had a round, for a while.
+  std::map<const Account*, Clock::time_point> drafting_;
 };
 
 /// One client's place at a scheduler, for use on a thread of its own. No client can name another's requests.
 class Scheduler::Client {
  public:
-  explicit Client(Scheduler& scheduler) : scheduler_(scheduler) {}
+  /// `name` is for the log.
+  Client(Scheduler& scheduler, std::string name)
+      : scheduler_(scheduler), account_{std::move(name), scheduler.next_client_++} {}
+
+  bool has_requests() const { return !account_.requests.empty(); }
 
   /// A result for each operation. Throws a RunError on `stop`; this object and the operations' arrays must then
   /// outlive Scheduler::run.

@@ -1,15 +1,17 @@
 #pragma once
 
 #include <filesystem>
-#include <span>
 #include <string>
 
 namespace dspark {
 
-/// The file's text, without a byte-order mark or the space around it. Empty for an empty path. No message quotes it.
-std::string read_secret(const std::filesystem::path& file);
+/// dspark/secret in the user's configuration folder, for a server and clients that name no file.
+std::filesystem::path default_secret_file();
+/// Unless it is there, makes that file with a random secret that only its user can read.
+void make_default_secret();
 
-/// Takes the same time wherever the two differ.
-bool matches_secret(std::span<const std::byte> offered, const std::string& secret);
+/// The text of the file, or else of the default one, without a byte-order mark or the space around it. No message
+/// quotes it. The default one is refused if others can read it.
+std::string read_secret(const std::filesystem::path& named);
 
 }  // namespace dspark

@@ -12,12 +12,9 @@
 namespace dspark {
 namespace {
 
-Address guarded_address(const ServeOptions& options) {
-  const Address address = Address::parse(options.listen);
-  if (!address.is_loopback() && options.secret_file.empty()) {
-    refuse("serve.listen is {}, which other hosts can reach, so it needs serve.secret_file", options.listen);
-  }
-  return address;
+std::string secret_of(const ServeOptions& options) {
+  if (options.secret_file.empty()) make_default_secret();
+  return read_secret(options.secret_file);
 }
 
 /// A client can split anything else over several messages.
@@ -36,37 +33,53 @@ void check_fit(const Welcome& welcome) {
 
 Server::Server(const ServeOptions& options, Seconds timeout)
     : max_clients_(options.max_clients),
-      terms_{.welcome = {.max_message_bytes = options.max_message_bytes},
-             .secret = read_secret(options.secret_file),
-             .timeout = timeout,
-             .idle_timeout = options.idle_timeout},
-      address_(guarded_address(options)),
+      drain_timeout_(options.drain_timeout),
+      tls_(secret_of(options)),
+      terms_{{.max_message_bytes = options.max_message_bytes, .idle_timeout_s = options.idle_timeout.count()},
+             tls_,
+             metrics_,
+             timeout,
+             draining_.get_token(),
+             stopping_.get_token()},
+      address_(Address::parse(options.listen)),
       network_(address_),
       listener_(network_, address_) {
   address_ = listener_.address();
 }
 
-void Server::run(Drafter& drafter, const std::stop_token& stop) {
+void Server::run(Drafter& drafter, const std::stop_token& drain, const std::function<void()>& between_rounds) {
   terms_.welcome.info = drafter.info();
   check_fit(terms_.welcome);
-  scheduler_.emplace(drafter);
-  const std::stop_callback forward(stop, [&] { stopping_.request_stop(); });
-  const std::jthread door([this](const std::stop_token& closing) {
-    while (!closing.stop_requested()) {
-      constexpr Seconds kTidyEvery{0.1};
-      const std::vector<Listener::Knock> knocks = listener_.wait({kTidyEvery, closing});
-      const std::scoped_lock lock(mutex_);
-      forget_ended_sessions();
-      for (const Listener::Knock& knock : knocks) admit(knock);
-    }
+  scheduler_.emplace(drafter, metrics_);
+  const std::stop_callback forward(drain, [&] {
+    logger()->info("draining: no new client or request is taken");
+    scheduler_->drain();
+    draining_.request_stop();
   });
+  const std::jthread door([this](const std::stop_token& closing) { keep_door(closing); });
   logger()->info("listening on {}", address_.text());
-  scheduler_->run(stopping_.get_token());
+  scheduler_->run(stopping_.get_token(), between_rounds);
   shut_down();
+}
+
+void Server::keep_door(const std::stop_token& closing) {
+  constexpr Seconds kTidyEvery{0.1};
+  for (Deadline draining{drain_timeout_}; !closing.stop_requested();) {
+    const std::vector<Listener::Knock> knocks = listener_.wait({kTidyEvery, closing});
+    const std::scoped_lock lock(mutex_);
+    forget_ended_sessions();
+    for (const Listener::Knock& knock : knocks) admit(knock);
+    if (!draining_.stop_requested()) {
+      draining = {drain_timeout_};
+    } else if (sessions_.empty() || draining.has_passed()) {
+      stopping_.request_stop();
+    }
+  }
 }
 
 void Server::shut_down() {
   stopping_.request_stop();
+  draining_.request_stop();
   const std::scoped_lock lock(mutex_);
   while (!std::ranges::all_of(sessions_, &Session::has_ended)) std::this_thread::sleep_for(kPollFor);
 }
@@ -80,12 +93,16 @@ void Server::forget_ended_sessions() {
 }
 
 void Server::admit(const Listener::Knock& knock) {
-  if (std::ssize(sessions_) >= max_clients_ || stopping_.stop_requested()) {
+  if (std::ssize(sessions_) >= max_clients_ || draining_.stop_requested()) {
+    const bool is_full = !draining_.stop_requested();
+    metrics_.count_refusal(is_full ? "max_clients" : "draining");
+    logger()->warn("client {} is turned away: {}", knock.from.text(),
+                   is_full ? "serve.max_clients is reached" : "the server is draining");
     listener_.reject(knock);
     return;
   }
   try {
-    sessions_.emplace_back(Worker(network_), knock, terms_, *scheduler_, stopping_.get_token());
+    sessions_.emplace_back(Worker(network_), knock, terms_, *scheduler_);
   } catch (const RunError& error) {
     logger()->warn("client {} is turned away: {}; raise 'ulimit -n', or lower serve.max_clients", knock.from.text(),
                    error.what());

@@ -22,22 +22,30 @@ class Server {
   /// With the port that was chosen, if it was 0.
   const Address& address() const { return address_; }
 
-  /// Serves until `stop` or `shut_down`, with the drafter on this thread. Call it once.
-  void run(Drafter& drafter, const std::stop_token& stop);
+  ServiceMetrics& metrics() { return metrics_; }
+
+  /// Serves, with the drafter and `between_rounds` on this thread. Call it once. After `drain`, it takes no new client
+  /// or request, and returns when the open ones have ended or `serve.drain_timeout_s` has passed.
+  void run(Drafter& drafter, const std::stop_token& drain, const std::function<void()>& between_rounds = [] {});
 
   /// From any thread, even if the drafter is stuck. Returns when every client has been told.
   void shut_down();
 
  private:
+  void keep_door(const std::stop_token& closing);
   void forget_ended_sessions();
   void admit(const Listener::Knock& knock);
 
   int max_clients_;
+  Seconds drain_timeout_;
+  TlsContext tls_;
+  ServiceMetrics metrics_;
+  std::stop_source draining_;
+  std::stop_source stopping_;
   Terms terms_;
   Address address_;
   Network network_;
   Listener listener_;
-  std::stop_source stopping_;
   std::optional<Scheduler> scheduler_;
   std::mutex mutex_;
   std::list<Session> sessions_;

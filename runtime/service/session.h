@@ -13,17 +13,20 @@ namespace dspark {
 /// What a server holds all its clients to.
 struct Terms {
   Welcome welcome;
-  std::string secret;
+  const TlsContext& tls;
+  ServiceMetrics& metrics;
   /// For a message to cross, once it has begun.
   Seconds timeout;
-  Seconds idle_timeout;
+  /// Ends the clients that have no requests, and ends them all.
+  std::stop_token drain;
+  std::stop_token stop;
 };
 
 /// The thread that talks to one client, so that a slow or broken one holds up no other.
 class Session {
  public:
   /// `terms` and `scheduler` must outlive it.
-  Session(Worker worker, const Listener::Knock& knock, const Terms& terms, Scheduler& scheduler, std::stop_token stop);
+  Session(Worker worker, const Listener::Knock& knock, const Terms& terms, Scheduler& scheduler);
 
   bool has_ended() const { return has_ended_; }
 
@@ -35,9 +38,9 @@ class Session {
 
   std::string name_;
   const Terms& terms_;
-  std::stop_token stop_;
   Channel channel_;
   Scheduler::Client client_;
+  bool has_joined_ = false;
   std::atomic<bool> has_ended_ = false;
   std::jthread thread_;
 };

@@ -43,40 +43,41 @@ void Stream::open(ucp_ep_params_t params) {
 }
 
 bool Stream::send(std::span<const std::byte> bytes, const Deadline& deadline) {
-  if (!finish(sending_, deadline) || status_ != UCS_OK) return false;
+  if (!finish_sending(deadline) || status_ != UCS_OK) return false;
   const ucp_request_param_t plain{};
   sending_ = ucp_stream_send_nbx(endpoint_, bytes.data(), bytes.size(), &plain);
-  return finish(sending_, deadline);
+  return finish_sending(deadline);
 }
 
-void Stream::expect(std::span<std::byte> bytes) {
-  const ucp_request_param_t whole{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_STREAM_RECV_FLAG_WAITALL};
-  size_t received = 0;
-  receiving_ = status_ != UCS_OK ? UCS_STATUS_PTR(status_)
-                                 : ucp_stream_recv_nbx(endpoint_, bytes.data(), bytes.size(), &received, &whole);
-}
-
-bool Stream::has_received(const Deadline& deadline) { return finish(receiving_, deadline); }
-
-bool Stream::finish(ucs_status_ptr_t& transfer, const Deadline& deadline) {
-  worker_.await([&] { return !is_pending(transfer) || status_ != UCS_OK; }, deadline);
-  if (is_pending(transfer)) return false;
-  const ucs_status_t outcome = release(transfer);
+bool Stream::finish_sending(const Deadline& deadline) {
+  worker_.await([&] { return !is_pending(sending_) || status_ != UCS_OK; }, deadline);
+  if (is_pending(sending_)) return false;
+  const ucs_status_t outcome = release(sending_);
   if (status_ == UCS_OK) status_ = outcome;
   return outcome == UCS_OK;
 }
 
+// The receive is posted before UCX makes progress. When the peer goes, UCX drops what nobody had asked for, which would
+// be its last words.
+std::span<const std::byte> Stream::receive(const Deadline& deadline) {
+  if (std::exchange(is_inbox_taken_, false)) {
+    const ucp_request_param_t plain{};
+    receiving_ = status_ != UCS_OK ? UCS_STATUS_PTR(status_)
+                                   : ucp_stream_recv_nbx(endpoint_, inbox_.data(), inbox_.size(), &received_, &plain);
+  }
+  if (is_pending(receiving_)) ucp_worker_progress(worker_.handle());
+  worker_.await([&] { return !is_pending(receiving_) || status_ != UCS_OK; }, deadline);
+  if (is_pending(receiving_)) return {};
+  if (UCS_PTR_IS_PTR(receiving_)) ucp_stream_recv_request_test(receiving_, &received_);
+  const ucs_status_t outcome = release(receiving_);
+  if (status_ == UCS_OK) status_ = outcome;
+  is_inbox_taken_ = outcome == UCS_OK;
+  return std::span(inbox_).first(is_inbox_taken_ ? received_ : 0);
+}
+
 void Stream::linger(const Deadline& deadline) {
-  const auto has_gone = [&] {
-    size_t size = 0;
-    while (status_ == UCS_OK) {
-      ucs_status_ptr_t data = ucp_stream_recv_data_nb(endpoint_, &size);
-      if (!UCS_PTR_IS_PTR(data)) break;
-      ucp_stream_data_release(endpoint_, data);
-    }
-    return status_ != UCS_OK;
-  };
-  worker_.await(has_gone, deadline, {});
+  while (!deadline.has_passed() && !receive(deadline).empty()) {
+  }
 }
 
 // By force: an orderly close would wait for the peer. It cancels the pending transfers.

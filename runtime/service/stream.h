@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "runtime/service/network.h"
 
@@ -10,7 +11,7 @@ namespace dspark {
 /// A two-way stream of bytes over UCX. Bytes move only while its owner waits, so what it does not ask for stays with
 /// the sender; UCX would buffer the whole of an active or tagged message first.
 ///
-/// A call that returns false has left its transfer pending: keep its bytes until the stream is closed.
+/// A send that returns false has left its transfer pending: keep its bytes until the stream is closed.
 class Stream {
  public:
   Stream(Worker worker, const Address& server);
@@ -20,12 +21,10 @@ class Stream {
   ~Stream() { close(); }
 
   [[nodiscard]] bool send(std::span<const std::byte> bytes, const Deadline& deadline);
-  /// Asks for bytes, which arrive during this call and later ones, until `has_received`.
-  void expect(std::span<std::byte> bytes);
-  [[nodiscard]] bool has_received(const Deadline& deadline);
+  /// What has arrived, until the next call, or nothing if the peer has gone or is late. Even past the deadline, it
+  /// looks once.
+  std::span<const std::byte> receive(const Deadline& deadline);
 
-  /// Takes in what has arrived, without waiting.
-  void catch_up() const { ucp_worker_progress(worker_.handle()); }
   /// Discards what arrives, until the peer has gone or the deadline has passed.
   void linger(const Deadline& deadline);
   void close();
@@ -35,13 +34,16 @@ class Stream {
 
  private:
   void open(ucp_ep_params_t params);
-  bool finish(ucs_status_ptr_t& transfer, const Deadline& deadline);
+  bool finish_sending(const Deadline& deadline);
 
   Worker worker_;
   ucp_ep_h endpoint_ = nullptr;
   ucs_status_t status_ = UCS_OK;
   ucs_status_ptr_t sending_ = nullptr;
   ucs_status_ptr_t receiving_ = nullptr;
+  std::vector<std::byte> inbox_ = std::vector<std::byte>(64 << 10);
+  size_t received_ = 0;
+  bool is_inbox_taken_ = true;
 };
 
 }  // namespace dspark

@@ -35,8 +35,8 @@ class Doorbell {
   }
 
   /// Whether it rang before the deadline.
-  bool wait(const Deadline& deadline) {
-    for (const Stopwatch polling; !rung_ && !deadline.has_passed() && polling.elapsed() < kPollFor;) {
+  bool wait(const Deadline& deadline, bool polls = true) {
+    for (const Stopwatch polling; polls && !rung_ && !deadline.has_passed() && polling.elapsed() < kPollFor;) {
       std::this_thread::yield();
     }
     // Taken even if it has rung, so that `ring` has let go before the waiter may destroy this object.

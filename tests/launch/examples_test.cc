@@ -6,8 +6,8 @@ namespace dspark::test {
 namespace {
 
 TEST(Examples, PlanAsShipped) {
-  for (const auto& [file, ranks] :
-       {std::pair{"one-host.yaml", "8"}, std::pair{"two-hosts.yaml", "16"}, std::pair{"kimi-k3-generate.yaml", "16"}}) {
+  for (const auto& [file, ranks] : {std::pair{"serve.yaml", "2"}, std::pair{"one-host.yaml", "8"},
+                                    std::pair{"two-hosts.yaml", "16"}, std::pair{"kimi-k3-generate.yaml", "16"}}) {
     const Outcome plan = run({dspark_program(), "plan", source_dir() / "configs" / file, "--ranks", ranks});
     EXPECT_EQ(plan.status, 0) << file << ": " << plan;
   }

@@ -36,7 +36,7 @@ class ExperimentFile : public testing::Test {
 TEST_F(ExperimentFile, ReadsEveryKeyAndWritesItBack) {
   const std::string file = R"({
     "drafter": {"path": "/d", "tokens": 5, "weights": "mxfp4", "kv_cache": "fp8", "window": 40, "certified_argmax": true,
-                "random_weights": true},
+                "sampling": "greedy", "random_weights": true},
     "target": {"path": "/t", "taps": "attn_res", "weights": "fp8", "forget_gate": "composed", "overlap_gates": false,
                "random_weights": true},
     "runtime": {"device": "cpu", "gpu": 3, "collectives": "two_level", "kernels": "portable",
@@ -44,7 +44,8 @@ TEST_F(ExperimentFile, ReadsEveryKeyAndWritesItBack) {
                 "timeout_s": 2.5, "batch_invariant": true},
     "sweep": {"tokens": [3, 7], "weights": ["bf16", "fp8"], "kv_cache": ["fp8"], "max_batch": [1, 8],
               "target_step_ms": 20.5, "target_row_ms": 0.1},
-    "sampling": {"temperature": 0.7, "top_p": 0.9, "seed": 18446744073709551615, "verification": "token"},
+    "sampling": {"temperature": 0.7, "top_k": 5, "top_p": 0.9, "min_p": 0.1,
+                 "seed": 18446744073709551615, "verification": "token"},
     "replay": {"captures": "/c", "index": "/i", "prompt_tokens": 32, "skip_bad": true, "top_logits": 8,
                "final_hidden": true},
     "generate": {"prompts": "/p", "max_new_tokens": 9, "stop_tokens": [3, 4], "confidence_threshold": 0.25,
@@ -52,7 +53,8 @@ TEST_F(ExperimentFile, ReadsEveryKeyAndWritesItBack) {
     "bench": {"model": "target", "layers": 4, "batch": [2, 4], "context": [10], "one_rank_of": 8, "repeats": 6,
               "prefill_tokens": 0, "collective_rows": [14], "stream_ranks": 2},
     "serve": {"listen": "[::1]:80", "secret_file": "/s", "max_clients": 2, "max_message_bytes": 4096,
-              "idle_timeout_s": 0.5}})";
+              "idle_timeout_s": 0.5, "drain_timeout_s": 4, "address_file": "/a", "metrics": "[::1]:81",
+              "client_cache_share": 0.5}})";
   const Experiment experiment = load(file);
   EXPECT_EQ(experiment.drafter.target, "/t");
   EXPECT_EQ(experiment.runtime.timeout, Seconds(2.5));

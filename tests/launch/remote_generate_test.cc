@@ -52,8 +52,9 @@ class RemoteGenerate : public testing::Test {
 
   ScratchFolder folder;
   std::string secret = folder.write("secret", "0123456789abcdef0123\n");
-  ServerProcess server{command("serve", {"--set=serve.listen=127.0.0.1:0", "--set=serve.secret_file=" + secret,
-                                         fmt::format("--set=runtime.cache_tokens={}", kCacheTokens)})};
+  ServerProcess server{command(
+      "serve", {"--set=serve.listen=127.0.0.1:0", "--set=serve.secret_file=" + secret,
+                "--set=serve.client_cache_share=1", fmt::format("--set=runtime.cache_tokens={}", kCacheTokens)})};
 };
 
 TEST_F(RemoteGenerate, GivesTheRoundsOfALocalDrafter) {
@@ -103,11 +104,12 @@ TEST_F(RemoteGenerate, GoesWithoutDraftsWhileOtherClientsFillTheCache) {
 }
 
 TEST_F(RemoteGenerate, SaysWhyItCannotUseAServer) {
-  const ServerProcess misfit(command("serve", {"--set=serve.listen=127.0.0.1:0"}, "mla-small"));
+  const ServerProcess misfit(
+      command("serve", {"--set=serve.listen=127.0.0.1:0", "--set=serve.secret_file=" + secret}, "mla-small"));
   for (const auto& [flag, reason] : std::vector<std::pair<std::string, std::string>>{
            {"generate.remote_drafter=" + misfit.address, "does not fit the target"},
            {"generate.remote_drafter=7700", "HOST:PORT"},
-           {"serve.secret_file=", "the secret is missing"},
+           {"serve.secret_file=", "different keys"},
            {"drafter.tokens=3", "drafts 7"},
            {"generate.max_new_tokens=2000", "the whole cache holds 1024"}}) {
     const Outcome outcome = run(remotely({"--set=" + flag}));

@@ -48,7 +48,6 @@ class ServeSoak : public ServeFixture {
   /// A malformed, a cut-off or an oversized message, from a client that holds pages.
   void misbehave(int index, std::mt19937& random) const {
     RawClient raw(Address::parse(server.address));
-    raw.greet();
     EXPECT_EQ(raw.ask({{.kind = Operation::Kind::kOpen, .options = {.reserve_tokens = 500}}}).size(), 1);
     std::vector<std::byte> body(1 + random() % 200'000, std::byte{0xEE});
     const std::array<uint64_t, 3> claimed{body.size(), body.size() + 1, uint64_t{1} << 40};
@@ -84,7 +83,7 @@ class ServeSoak : public ServeFixture {
   }
 
   // With one thread, OpenMP starts no more of its own.
-  ServerProcess server{Argv{"env", "OMP_NUM_THREADS=1"} + serve()};
+  ServerProcess server{Argv{"env", "OMP_NUM_THREADS=1"} + serve({"--set=serve.client_cache_share=1"})};
 };
 
 TEST_F(ServeSoak, TenThousandRoundsAreRightBesideKilledAndBrokenClients) {

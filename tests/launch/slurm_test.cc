@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <csignal>
+#include <fstream>
 
 #include "tests/launch/long_replay.h"
 #include "tests/launch/slurm_cluster.h"
@@ -67,6 +68,26 @@ TEST_F(Slurm, TheScalingScriptJoinsItsRunsInOneTable) {
   EXPECT_THAT(ranks, testing::ElementsAre(1, 2, 4));
   EXPECT_THAT(outcome.out,
               ContainsRegex("speed-up\n +1 +64 +1  none [^\n]* 1.00\n +1 +64 +2  mpi [^\n]*\n +1 +64 +4  mpi "));
+}
+
+TEST_F(Slurm, TheServingScriptTellsItsClientsWhereItIsAndDrains) {
+  const SlurmCluster slurm;
+  const ScratchFolder folder;
+  const std::filesystem::path file = folder / "address";
+  const Argv serve{dspark_program(), ConformanceCase::named("mla-small").experiment(), file,
+                   "--set=runtime.device=cpu"};
+  const std::string job = slurm.submit({}, "serve.sbatch", serve);
+  ASSERT_TRUE(eventually([&] { return exists(file) || slurm.has_ended(job); }) && exists(file)) << slurm.wait(job);
+  std::string address;
+  std::ifstream(file) >> address;
+  ASSERT_THAT(address, testing::StartsWith(TwoHosts::kNames[0]));
+  address.replace(0, address.find(':'), TwoHosts::kAddresses[0]);  // These hosts have no name service.
+  const Outcome client = slurm.run({dspark_program().replace_filename("dspark_scripted_client"), address, "1", "3"});
+  EXPECT_EQ(std::ranges::count(client.out, '\n'), 3) << client;
+
+  slurm.run({"scancel", "--signal=USR1", job});
+  EXPECT_EQ(slurm.wait(job).status, 0);
+  EXPECT_FALSE(exists(file));
 }
 
 TEST_F(Slurm, TheTimeLimitsWarningLeavesPartialResults) {

@@ -27,6 +27,8 @@ target_sources(dspark_tests PRIVATE
   service/service_test.cc
   target/target_test.cc)
 
+target_link_libraries(dspark_tests PRIVATE OpenSSL::SSL)
+
 dspark_test_program(scripted_client service/scripted_client.cc)
 
 dspark_test_program(service_bench service/service_bench.cc)

@@ -147,6 +147,13 @@ std::filesystem::path dspark_program() {
   return std::filesystem::read_symlink("/proc/self/exe").replace_filename("dspark");
 }
 
+namespace {
+
+// Servers that tests start keep their key in the build folder, and out of the user's home.
+const int kConfigHomeIsSet = setenv("XDG_CONFIG_HOME", dspark_program().replace_filename("config").c_str(), 1);
+
+}  // namespace
+
 std::filesystem::path source_dir() {
   const char* moved = std::getenv("DSPARK_SOURCE_DIR");
   return moved != nullptr ? moved : DSPARK_BUILT_FROM;

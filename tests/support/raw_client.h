@@ -3,25 +3,23 @@
 #include <cstring>
 
 #include "runtime/service/channel.h"
+#include "runtime/service/secret.h"
 
 namespace dspark::test {
 
-/// A client that sends whatever bytes it is given.
+/// A client that sends whatever bytes it is given, once it has proved the default key.
 class RawClient {
  public:
-  explicit RawClient(const Address& server) : network_(server), stream_(Worker(network_), server) {}
+  explicit RawClient(const Address& server) : network_(server), stream_(tls_, Worker(network_), server) {
+    if (stream_.handshake({kPatience})) receive();
+  }
 
   /// A head that says what it likes, then `body`.
   void send(const Head& head, std::span<const std::byte> body = {}) {
     sent_.resize(sizeof head);
     std::memcpy(sent_.data(), &head, sizeof head);
     sent_.insert(sent_.end(), body.begin(), body.end());
-    if (!stream_.send(sent_, {kPatience})) stream_.close();
-  }
-
-  void greet() {
-    send({.kind = Head::Kind::kHello});
-    receive();
+    if (!stream_.send(sent_, {kPatience})) stream_.plain().close();
   }
 
   std::vector<Result> ask(const std::vector<Operation>& operations) {
@@ -42,16 +40,14 @@ class RawClient {
  private:
   static constexpr Seconds kPatience{120};
 
-  bool read(std::span<std::byte> bytes) {
-    stream_.expect(bytes);
-    return stream_.has_received({kPatience});
-  }
+  bool read(std::span<std::byte> bytes) { return stream_.receive(bytes, {kPatience}); }
 
   std::vector<std::byte> sent_;
   Head head_;
   std::vector<std::byte> body_;
+  TlsContext tls_{read_secret({})};
   Network network_;
-  Stream stream_;
+  TlsStream stream_;
 };
 
 }  // namespace dspark::test

@@ -141,7 +141,7 @@ TEST_P(SampledOutput, FollowsTheTargetUnlessTheRejectionRuleIsBroken) {
 TEST_P(SampledOutput, FollowsTheTargetWithADrafterThatTakesSteps) {
   const SavedTarget saved{TinyTarget(kFourTokens)};
   const SavedModel drafter_files{TinyModel(
-      R"("vocab_size": 4, "mask_token_id": 3, "target_hidden_size": 44, "target_layer_ids": [0, 2], "num_hidden_layers": 1)")};
+      R"("vocab_size": 4, "mask_token_id": 3, "target_hidden_size": 44, "target_layer_ids": [0, 1, 2], "num_hidden_layers": 1)")};
   SoloCommunicator world;
   Target judge(sampling_setup(saved, GetParam(), Verification::kBlock), world);
   const std::vector<double> chances = exact_chances(judge);
@@ -149,7 +149,7 @@ TEST_P(SampledOutput, FollowsTheTargetWithADrafterThatTakesSteps) {
   for (const Verification method : {Verification::kToken, Verification::kBlock}) {
     TargetSetup setup = sampling_setup(saved, GetParam(), method);
     setup.decoding.keeps_logits = false;
-    setup.taps = {{0, 2}};
+    setup.taps = {{0, 1, 2}};
     OpenedModel<TargetSpec> opened_target(setup, world);
     OpenedModel<DrafterSpec> opened_drafter(
         {{.path = drafter_files.drafter(), .target = drafter_files.target(), .tokens = 2}, setup.runtime}, world);

@@ -95,7 +95,7 @@ class RunFixture : public testing::Test {
       text.clear();
       for (const auto& [key, value] : values.items()) {
         const auto is_in_key = [&key = key](const char* word) { return key.find(word) != std::string::npos; };
-        const auto varying = {"_ms/p", "round_ms", "second", "speedup", "memory"};
+        const auto varying = {"_ms/p", "round_ms", "second", "speedup", "memory", "device_busy"};
         if (std::ranges::none_of(varying, is_in_key)) text += key + ": " + value.dump() + '\n';
       }
     }

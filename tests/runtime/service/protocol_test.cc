@@ -29,9 +29,9 @@ TEST(Protocol, LaysOperationsOutAsDocumented) {
   const std::array<uint16_t, 3> values{0x3F80, 0xAAAA, 0x4000};
   const Taps strided{.data = values.data(), .rows = 2, .taps = 1, .width = 1, .row_stride = 2};
   const auto text = [](const Operation& operation) { return hex(encoded(std::vector{operation})); };
-  EXPECT_EQ(text({.kind = Kind::kOpen, .request = 5, .options = {1, 9, 300, {{1, 2}}, 64, 3}}),
+  EXPECT_EQ(text({.kind = Kind::kOpen, .request = 5, .options = {1, 9, 300, {{1, 2}}, 64, 3, 128}}),
             "0105000000000000000000803f0900000000000000400000000300000000000000"
-            "01000000010000000000000002000000000000002c010000");
+            "8000000001000000010000000000000002000000000000002c010000");
   EXPECT_EQ(text({.kind = Kind::kExtend, .request = 5, .array = strided}),
             "03050000000000000000020000000100000001000000803f0040");
   EXPECT_EQ(text({.kind = Kind::kPropose, .request = 5, .anchor = 258}),
@@ -116,7 +116,7 @@ TEST_F(ProtocolProperty, HoldsForSteps) {
   const auto make = [&] {
     std::vector<Operation> step(1 + below(4));
     for (Operation& operation : step) {
-      operation = {.kind = static_cast<Kind>(1 + below(8)),
+      operation = {.kind = static_cast<Kind>(1 + below(9)),
                    .request = below(9),
                    .options = {static_cast<float>(below(3)), static_cast<uint64_t>(below(99)), below(999),
                                std::vector<PageKey>(below(3), {4, 5})},

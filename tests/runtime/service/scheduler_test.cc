@@ -15,19 +15,26 @@ using Kind = Operation::Kind;
 class NotingDrafter final : public Drafter {
  public:
   Seconds round_time{};
+  Seconds row_time{};
   std::vector<int> notes;
+  std::vector<int> rows;
 
   const DrafterInfo& info() const override { return info_; }
   bool can_reserve(int /*tokens*/) const override { return true; }
   RequestId open_request(const RequestOptions& /*options*/) override { return next_id_++; }
   int reserve_request(RequestId /*request*/, int tokens) override { return tokens; }
-  void extend_request(RequestId /*request*/, const Taps& /*taps*/) override { notes.push_back(0); }
+  void extend_request(RequestId /*request*/, const Taps& taps) override {
+    notes.push_back(0);
+    rows.push_back(taps.rows);
+    std::this_thread::sleep_for(taps.rows * row_time);
+  }
   int request_length(RequestId /*request*/) const override { return 0; }
   void close_request(RequestId /*request*/) noexcept override {}
 
  private:
   std::vector<Draft> run_round(std::span<const RequestId> /*requests*/, std::span<const int32_t> anchors,
                                std::span<const Embeddings> /*embeddings*/) override {
+    if (anchors.empty()) return {};
     notes.push_back(static_cast<int>(anchors.size()));
     std::this_thread::sleep_for(round_time);
     std::vector<Draft> drafts;
@@ -35,22 +42,23 @@ class NotingDrafter final : public Drafter {
     return drafts;
   }
 
-  DrafterInfo info_{.vocabulary = 100, .tokens = 1, .max_batch = 4};
+  DrafterInfo info_{.vocabulary = 100, .tokens = 1, .max_batch = 4, .max_positions = 1000};
   RequestId next_id_ = 0;
 };
 
 class Scheduling : public testing::Test {
  protected:
   static constexpr int kPromptRows = 3;
+  static constexpr float kValues = 0;
 
   /// Starts a client that extends by `rows` and perhaps proposes, `steps` times. Returns once the first step waits.
   void add_client(int rows, bool proposes, int steps = 1) {
     const auto anchor = static_cast<int32_t>(clients.size());
-    Scheduler::Client& client = clients.emplace_back(scheduler);
+    Scheduler::Client& client = clients.emplace_back(scheduler, "a client");
     threads.emplace_back([=, &client] {
       std::vector<Operation> step{{.kind = Kind::kOpen}};
       for (int i = 0; i < steps; ++i, step.clear()) {
-        if (rows > 0) step.push_back({.kind = Kind::kExtend, .array = {.rows = rows}});
+        if (rows > 0) step.push_back({.kind = Kind::kExtend, .array = {.data = &kValues, .rows = rows}});
         if (proposes) step.push_back({.kind = Kind::kPropose, .anchor = anchor});
         const Result result = client.ask(step, {}).back();
         EXPECT_EQ(result.draft.tokens, proposes ? std::vector{anchor + 1} : std::vector<int32_t>{});
@@ -68,7 +76,8 @@ class Scheduling : public testing::Test {
   }
 
   NotingDrafter drafter;
-  Scheduler scheduler{drafter};
+  ServiceMetrics metrics;
+  Scheduler scheduler{drafter, metrics};
   std::list<Scheduler::Client> clients;
   std::vector<std::jthread> threads;
 };
@@ -89,6 +98,20 @@ TEST_F(Scheduling, APromptWaitsItsTurnThoughItProposesAndARoundsRowsDoNot) {
   add_client(kPromptRows - 1, false);
   add_client(0, true);
   EXPECT_THAT(run(), testing::ElementsAre(0, 1, 0, 1, 0, 1));
+}
+
+TEST_F(Scheduling, SlicesAPromptOnlyWhileAnotherClientDrafts) {
+  drafter.row_time = Seconds{1e-3};
+  add_client(3 * Scheduler::kLeastSliceRows + 1, false);
+  add_client(0, true);
+  run();
+  EXPECT_THAT(drafter.rows, testing::ElementsAre(16, 16, 16, 1));
+}
+
+TEST_F(Scheduling, TakesInALoneClientsPromptWhole) {
+  add_client(500, true, 2);
+  run();
+  EXPECT_THAT(drafter.rows, testing::ElementsAre(500, 500));
 }
 
 TEST_F(Scheduling, KeepsClientsThatComeStraightBackInOneRound) {

@@ -23,6 +23,8 @@ constexpr int kContext = 1024;
 constexpr int kNewRows = 4;
 constexpr int kClients = 16;
 constexpr int kWarmUp = 10;
+/// Random weights have flat logits. At this temperature, a draft has about a hundred tokens to be drawn from.
+constexpr float kTemperature = 0.2F;
 
 /// One request, whose context passes kContext halfway through its timed rounds. Its taps are on the host.
 class Target {
@@ -74,13 +76,32 @@ double rounds_per_second(const std::string& address, int clients, int rounds) {
   return clients * rounds / lap.count();
 }
 
+/// The median round of one client while another streams long prompts.
+double round_beside_prompts(const std::string& address, int rounds) {
+  const std::jthread streamer([&](const std::stop_token& stop) {
+    constexpr int kPromptRows = 4096;
+    const auto drafter = connect(address);
+    Taps taps{.rows = kPromptRows,
+              .taps = static_cast<int>(drafter->info().tap_layers.size()),
+              .width = drafter->info().tap_width};
+    const std::vector<Bf16> values(kPromptRows * taps.stride(), to_bf16(1.0F));
+    taps.data = values.data();
+    while (!stop.stop_requested()) drafter->open().extend(taps);
+  });
+  const auto drafter = connect(address);
+  Target target(*drafter, rounds, 0);
+  std::this_thread::sleep_for(Seconds{1});
+  return target.time(rounds);
+}
+
 void measure(const std::filesystem::path& folder, int rounds) {
   const auto whole = [](double value) { return fmt::format("{:.0f}", value); };
-  TextTable table({"drafter", "greedy us", "added", "sampled us", "added", "rounds/s", "of 16 clients", "ratio"});
+  TextTable table({"drafter", "greedy us", "added", "sampled us", "added", "rounds/s", "of 16 clients", "ratio",
+                   "beside prompts, us"});
   SoloCommunicator world;
   LocalDrafter local(DrafterSetup{{.path = folder, .random_weights = true}}, world);
   const double greedy = Target(local, rounds, 0).time(rounds);
-  const double sampled = Target(local, rounds, 1).time(rounds);
+  const double sampled = Target(local, rounds, kTemperature).time(rounds);
   table.add({"local", whole(greedy), "", whole(sampled)});
 
   const ScratchFolder scratch;
@@ -90,12 +111,12 @@ void measure(const std::filesystem::path& folder, int rounds) {
   for (const std::string name : {"shared memory", "TCP"}) {
     if (name == "TCP") setenv("UCX_TLS", "tcp", 1);
     const double remote_greedy = Target(*connect(server.address), rounds, 0).time(rounds);
-    const double remote_sampled = Target(*connect(server.address), rounds, 1).time(rounds);
+    const double remote_sampled = Target(*connect(server.address), rounds, kTemperature).time(rounds);
     const double alone = rounds_per_second(server.address, 1, rounds);
     const double together = rounds_per_second(server.address, kClients, rounds);
     table.add({name, whole(remote_greedy), whole(remote_greedy - greedy), whole(remote_sampled),
-               whole(remote_sampled - sampled), whole(alone), whole(together),
-               fmt::format("{:.1f}", together / alone)});
+               whole(remote_sampled - sampled), whole(alone), whole(together), fmt::format("{:.1f}", together / alone),
+               whole(round_beside_prompts(server.address, rounds))});
   }
   // Shows how far the machine has drifted.
   table.add({"local again", whole(Target(local, rounds, 0).time(rounds))});

@@ -1,0 +1,72 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from engines import SERVICE, SERVICE_METRICS, drafting, metric, offline, served, service, wait_until
+
+REMOTE = {"connect": SERVICE}
+
+
+def acceptance(result):
+    return 1 + result["spec_decode_num_accepted_tokens"] / result["spec_decode_num_drafts"]
+
+
+def check_greedy(generate, expected):
+    result = generate(**expected.greedy)
+    print(f"acceptance {acceptance(result):.3f} of {expected.acceptance:.3f}", result | {"texts": ...})
+    assert result["texts"] == expected.texts
+    assert acceptance(result) == pytest.approx(expected.acceptance, rel=0.03)
+    return result
+
+
+def check_cold_and_with_prefix_hits(generate, expected):
+    assert check_greedy(generate, expected)["prefix_cache_hits"] == 0
+    assert check_greedy(generate, expected)["prefix_cache_hits"] >= 64 * len(expected.texts)
+
+
+def check_sampled(generate, expected):
+    """With one token to choose from, the text is known, though drafts are drawn and verified by their probabilities."""
+    result = generate(**expected.greedy | {"temperature": 0.7, "top_k": 1, "seed": 1})
+    assert result["texts"] == expected.texts
+    assert 0.7 * expected.acceptance < acceptance(result) != expected.acceptance
+
+
+def test_in_process_on_two_ranks_through_serve(even_target, expected):
+    with served(even_target, tensor_parallel_size=2, **drafting(draft_sample_method="probabilistic")) as generate:
+        check_cold_and_with_prefix_hits(generate, expected)
+        check_sampled(generate, expected)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_in_process_on_a_gpu_without_waiting_for_it(target, expected):
+    options = drafting(draft_sample_method="probabilistic") | {"worker_cls": "strict_worker.Worker"}
+    with offline(target, **options) as generate:
+        check_cold_and_with_prefix_hits(generate, expected)
+        check_sampled(generate, expected)
+
+
+def test_remote_on_two_ranks_through_serve(even_target, expected):
+    options = drafting(REMOTE, draft_sample_method="probabilistic")
+    with service(), served(even_target, tensor_parallel_size=2, **options) as generate:
+        check_cold_and_with_prefix_hits(generate, expected)
+        check_sampled(generate, expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "fp8"}, REMOTE], ids=["bf16", "fp8", "remote"])
+def test_preempted_requests_keep_their_drafts(target, expected, options):
+    with service(), offline(target, num_gpu_blocks_override=10, **drafting(options)) as generate:
+        assert check_greedy(generate, expected)["num_preemptions"] > 0
+
+
+def test_a_killed_service_costs_only_drafts(target, expected):
+    with offline(target, **drafting(REMOTE)) as generate, ThreadPoolExecutor() as background:
+        with service() as process:
+            running = background.submit(generate, **expected.greedy)
+            wait_until(lambda: metric(SERVICE_METRICS, "dspark_proposals") >= 12, process)
+        assert running.result()["texts"] == expected.texts
+        assert 1 < acceptance(running.result()) < 0.8 * expected.acceptance
+
+        with service():
+            # The service has lost what vLLM has cached, so these are other prompts.
+            prompts = [prompt[1:] for prompt in expected.greedy["prompts"][:2]]
+            assert acceptance(generate(**expected.greedy | {"prompts": prompts})) > 2
