@@ -1,11 +1,10 @@
 set(MPI_CXX_SKIP_MPICXX ON)
-set(BLA_VENDOR OpenBLAS CACHE STRING "The BLAS of the CPU device")
 
-find_package(BLAS REQUIRED)
 find_package(Boost REQUIRED CONFIG COMPONENTS program_options)
 find_package(fmt REQUIRED)
+find_package(hwy 1.0 REQUIRED CONFIG)
 find_package(MPI REQUIRED COMPONENTS CXX)
-find_package(nlohmann_json 3.10.5 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(OpenSSL 3 REQUIRED)
 find_package(spdlog REQUIRED)
@@ -16,7 +15,6 @@ find_package(yaml-cpp REQUIRED)
 find_library(PROMETHEUS_LIBRARY prometheus-cpp-core REQUIRED)
 find_path(PROMETHEUS_INCLUDE_DIR prometheus/registry.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-find_path(CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas REQUIRED)
 
 # yaml-cpp's target gained its namespace in 0.8.
 if(NOT TARGET yaml-cpp::yaml-cpp)

@@ -29,6 +29,7 @@ dspark_layer(commands
   experiment/result_json.cc
   generate/command.cc
   generate/generation.cc
+  generate/pass_timing.cc
   generate/preparation.cc
   generate/prompts.cc
   generate/relayed_drafter.cc
@@ -56,6 +57,7 @@ dspark_layer(commands
   reports/html/sweep_section.cc
   reports/low_acceptance.cc
   reports/sweep_table.cc
+  reports/throughput.cc
   reports/text_table.cc
   results/acceptance.cc
   results/journal.cc
@@ -71,6 +73,9 @@ dspark_layer(commands
   results/top_logits.cc
   results/weight_states.cc
   results/whole_file.cc
+  schedule/cost_table.cc
+  schedule/scheduler.cc
+  schedule/simulation.cc
   serve/address_file.cc
   serve/command.cc
   serve/monitor.cc
@@ -80,6 +85,6 @@ dspark_layer(commands
 target_link_libraries(dspark_commands PUBLIC dspark_runtime PRIVATE Boost::headers)
 dspark_precompile(dspark_commands)
 dspark_optimise_lightly(dspark_commands)
-# These loop over taps and logits. GCC crashes on a precompiled header that was made at another level.
-file(GLOB loops captures/*.cc results/top_logits.cc)
+# These loop over taps, logits and drafts. GCC crashes on a precompiled header that was made at another level.
+file(GLOB loops captures/*.cc results/top_logits.cc schedule/s*.cc)
 set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_PRECOMPILE_HEADERS ON)

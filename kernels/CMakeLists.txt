@@ -10,19 +10,23 @@ dspark_layer(kernels
   cpu/experts.cc
   cpu/floats.cc
   cpu/gather_taps.cc
+  cpu/gemm.cc
   cpu/gqa_attention.cc
   cpu/linear.cc
   cpu/markov_chain.cc
   cpu/mix_residuals.cc
   cpu/norm_rope_and_cache.cc
   cpu/online_softmax.cc
-  cpu/sgemm.cc
   cpu/rescore.cc
   cpu/rope_and_cache.cc
+  cpu/scratch.cc
   cpu/team_operations.cc
+  cpu/vector_math.cc
   cpu/verification.cc)
-target_include_directories(dspark_kernels SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
-target_link_libraries(dspark_kernels PUBLIC dspark_base OpenMP::OpenMP_CXX PRIVATE BLAS::BLAS)
+target_link_libraries(dspark_kernels PUBLIC dspark_base OpenMP::OpenMP_CXX PRIVATE hwy::hwy)
+# The kernels keep vectors in arrays, which those of unknown length do not allow. SSSE3 is not worth its build time.
+target_compile_definitions(dspark_kernels PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 
 if(DSPARK_WITH_CUDA)
   add_subdirectory(cuda)

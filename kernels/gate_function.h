@@ -15,8 +15,9 @@ struct GateFunction {
   float gate_limit = 0;
   float up_limit = 0;
 
-  DSPARK_HOST_DEVICE float operator()(float gate, float up) const {
-    return quotient(capped(gate, gate_limit), 1 + expf(-gate)) * capped(up, up_limit);
+  DSPARK_HOST_DEVICE float operator()(float gate, float up) const { return (*this)(gate, up, expf(-gate)); }
+  DSPARK_HOST_DEVICE float operator()(float gate, float up, float exp_of_minus_gate) const {
+    return quotient(capped(gate, gate_limit), 1 + exp_of_minus_gate) * capped(up, up_limit);
   }
 
   constexpr bool has_limits() const { return gate_limit != 0 || up_limit != 0; }

@@ -2,8 +2,9 @@
 
 #include <cstdint>
 
-// How a word of a resident MXFP4 row holds its eight quantised values. Each half has the four nibbles that code_place()
-// gives it, with their bits spread so that a GPU reaches a bf16's fields in few instructions: see unpack_mxfp4().
+// How a word of a resident MXFP4 row holds its eight quantised values. Each half has the four nibbles that
+// quant_place() gives it, with their bits spread so that a GPU reaches a bf16's fields in few instructions: see
+// unpack_mxfp4().
 namespace dspark {
 
 /// Where in its half a nibble keeps its fraction (`bit` 0), exponent (1 and 2) and sign (3).
@@ -16,12 +17,6 @@ constexpr uint32_t spread_mxfp4(uint32_t nibbles) {
   uint32_t word = 0;
   for (int i = 0; i < 16; ++i) word |= (nibbles >> i & 0x00010001) << mxfp4_bit_place(i / 4, i % 4);
   return word;
-}
-
-constexpr uint32_t gather_mxfp4(uint32_t word) {
-  uint32_t nibbles = 0;
-  for (int i = 0; i < 16; ++i) nibbles |= (word >> mxfp4_bit_place(i / 4, i % 4) & 0x00010001) << i;
-  return nibbles;
 }
 
 }  // namespace dspark

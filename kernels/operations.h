@@ -9,6 +9,7 @@ namespace dspark {
 
 struct Add;
 struct AddNorm;
+struct AdmitDrafts;
 struct BestTokens;
 struct CombineExperts;
 struct CommitPass;
@@ -64,6 +65,7 @@ class Operations {
   virtual void run(const GqaAttention& op) = 0;
   virtual void run(const GatherTaps& op) = 0;
   virtual void run(const PlanRound& op) = 0;
+  virtual void run(const AdmitDrafts& op) = 0;
   virtual void run(const PlanPass& op) = 0;
   virtual void run(const CommitPass& op) = 0;
   virtual void run(const WeighLogits& op) = 0;

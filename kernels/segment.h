@@ -21,4 +21,17 @@ struct Segment {
 /// On the device.
 using Segments = std::span<const Segment>;
 
+/// Which rows of a pass are the queries of each sequence.
+struct QueryRows {
+  /// The most that one sequence has.
+  int most = 0;
+  /// Each sequence's own, and no other row is written. If empty, each has a block of `most`, and a padding sequence's
+  /// output is zero.
+  Segments packed;
+
+  constexpr Range of(int sequence) const {
+    return packed.empty() ? Range{sequence * most, (sequence + 1) * most} : packed[sequence].rows;
+  }
+};
+
 }  // namespace dspark

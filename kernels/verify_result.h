@@ -7,6 +7,9 @@
 
 namespace dspark {
 
+/// Of one request in one round.
+inline constexpr int kMaxDraftTokens = 64;
+
 /// How many of a request's drafts are accepted, and the token that follows them. It is a candidate whose score is that
 /// count, so an argmax hands one rank's verify result to the ranks that hold zero.
 using VerifyResult = Candidate;

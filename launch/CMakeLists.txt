@@ -12,8 +12,7 @@ dspark_layer(launch
   watchdog/watchdog.cc
   world.cc
   yaml_settings.cc)
-target_include_directories(dspark_launch SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
-target_link_libraries(dspark_launch PUBLIC dspark_commands PRIVATE BLAS::BLAS Boost::program_options yaml-cpp::yaml-cpp)
+target_link_libraries(dspark_launch PUBLIC dspark_commands PRIVATE Boost::program_options yaml-cpp::yaml-cpp)
 
 add_executable(dspark main.cc)
 target_link_libraries(dspark PRIVATE dspark_launch)

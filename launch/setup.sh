@@ -5,10 +5,10 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-launch/install_packages.sh g++ ccache cmake ninja-build openmpi-bin libopenmpi-dev libopenblas-openmp-dev \
+launch/install_packages.sh g++ ccache cmake ninja-build openmpi-bin libopenmpi-dev libhwy-dev \
   libboost-program-options-dev libfmt-dev libspdlog-dev libyaml-cpp-dev nlohmann-json3-dev \
   libucx-dev libxxhash-dev libssl-dev prometheus-cpp-dev \
-  libgtest-dev libgmock-dev python3-numpy
+  python3-numpy
 
 configure() { CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake --preset release --log-level=WARNING "$@"; }
 cached() { sed -n "s/^$1:[A-Z]*=//p" build/release/CMakeCache.txt; }

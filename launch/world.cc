@@ -1,7 +1,5 @@
 #include "launch/world.h"
 
-#include <cblas.h>
-
 #include "base/host.h"
 #include "collectives/gpu_groups.h"
 #include "collectives/launcher.h"
@@ -14,13 +12,6 @@ namespace {
 /// Starting and stopping MPI take a moment of their own, however short the timeout.
 constexpr Seconds kMpiGrace{5};
 
-/// What holds for a whole process is the program's to set, and never the library's.
-void configure_process() {
-  allow_setting_nccl_variables();
-  // GEMMs are split over our threads. OpenBLAS's pthread build cannot tell, and would start its own under each.
-  if (openblas_get_parallel() == OPENBLAS_THREAD) openblas_set_num_threads(1);
-}
-
 void set_mpi_deadline(Watchdog& watchdog, Seconds timeout, std::string_view step) {
   const Seconds limit = timeout + kMpiGrace;
   watchdog.set_deadline(limit,
@@ -32,7 +23,8 @@ void set_mpi_deadline(Watchdog& watchdog, Seconds timeout, std::string_view step
 }  // namespace
 
 std::unique_ptr<Communicator> join_world(Watchdog& watchdog, Seconds timeout) {
-  configure_process();
+  // What holds for a whole process is the program's to set, and never the library's.
+  allow_setting_nccl_variables();
   if (!under_mpi_launcher()) {
     check_world_size(1);
     return std::make_unique<SoloCommunicator>();

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "commands/bench/samples.h"
+#include "kernels/ops/admit_drafts.h"
 #include "kernels/ops/delta_attention.h"
 #include "kernels/ops/elementwise.h"
 #include "kernels/ops/embed.h"
@@ -50,21 +51,24 @@ class Prefix final : public Operations, public Group {
 
   void run(const GatherTaps& op) override { pass(op, "gather_taps", of_reading(op.out)); }
   void run(const PlanRound& op) override { pass(op, "plan", {}); }
+  void run(const AdmitDrafts& op) override { pass(op, "plan", {}); }
   void run(const PlanPass& op) override { pass(op, "plan", {}); }
   void run(const CommitPass& op) override { pass(op, "commit", {}); }
   void run(const WeighLogits& op) override { pass(op, "weigh_logits", {1.0 * op.logits.bytes()}); }
   void run(const DrawDrafts& op) override { pass(op, "draw_drafts", {1.0 * op.logits.bytes()}); }
 
   void run(const MlaAttention& op) override {
-    const double keys = keys_of(op.sequences, op.mask, op.block_rows);
+    const double keys = keys_of(op.sequences, op.mask, op.rows.most);
     const int row = op.cache.row_width();
-    pass(op, "attention", {keys * op.cache.row_bytes(), 2 * keys * op.query_rows() * (row + op.cache.latent_width)});
+    pass(op, "attention",
+         {keys * op.cache.row_bytes(), 2 * keys * op.rows.most * op.heads * (row + op.cache.latent_width)});
   }
 
   void run(const NormRopeAndCache& op) override { pass(op, "norm_rope_and_cache", of_reading(op.qkv)); }
   void run(const GqaAttention& op) override {
-    const double keys = keys_of(op.sequences, op.mask, op.block_rows());
-    pass(op, "attention", {keys * op.cache.heads * op.cache.row_bytes(), 4 * keys * op.block_rows() * op.queries.cols});
+    const int block_rows = op.queries.rows / op.sequences.count;
+    const double keys = keys_of(op.sequences, op.mask, block_rows);
+    pass(op, "attention", {keys * op.cache.heads * op.cache.row_bytes(), 4 * keys * block_rows * op.queries.cols});
   }
   void run(const MarkovChain& op) override {
     Weight every_step = op.projection;

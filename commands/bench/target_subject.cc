@@ -14,10 +14,11 @@ class TargetSubject final : public BenchSubject {
   MemoryUse memory() const override { return target_.engine().memory(); }
 
   void open(const RoundLoad& load) override {
-    settled_ = load.context - load.block_rows;
+    const int settled = load.context - load.block_rows;
     for (int r = 0; r < load.batch; ++r) {
       blocks_.push_back({target_.open(load.context, 0).value(), load.block_rows - 1});
-      take_prompt(blocks_.back().request, settled_);
+      take_prompt(blocks_.back().request, settled);
+      target_.pin(blocks_.back().request, settled);
     }
     for (const auto [request, drafts] : blocks_) target_.feed(request, next_tokens(1)[0], {next_tokens(drafts)});
   }
@@ -25,7 +26,6 @@ class TargetSubject final : public BenchSubject {
   void call() override {
     target_.verify(blocks_);
     target_.read();
-    for (const Target::Block& block : blocks_) target_.rewind(block.request, settled_);
   }
 
   void enqueue(Operations& ops, Group& group) override { target_.engine().enqueue_last_pass(ops, group); }
@@ -78,7 +78,6 @@ class TargetSubject final : public BenchSubject {
 
   Target& target_;
   std::vector<Target::Block> blocks_;
-  int settled_ = 0;
   uint64_t draws_ = 0;
 };
 

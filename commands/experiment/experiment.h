@@ -20,12 +20,18 @@
 
 namespace dspark {
 
+/// Which drafts are verified: all, or those that pay.
+enum class Schedule : uint8_t { kAll, kConfidence };
+template <>
+inline constexpr std::array kNames<Schedule>{"all", "confidence"};
+
 /// An experiment's `sweep` keys. A list's values take the place of the scalar key of the same name; an empty list
 /// leaves that key alone.
 struct SweepOptions {
   std::vector<int> tokens;
   std::vector<WeightFormat> weights;
   std::vector<CacheFormat> kv_cache;
+  std::vector<Schedule> schedule;
   std::vector<int> max_batch;
   /// For projections: the target's time for a pass over one row, and what each further row adds.
   std::optional<float> target_step_ms;
@@ -54,6 +60,8 @@ struct ReplayOptions {
   int top_logits = 0;
   /// Whether rounds.jsonl gets the states that the LM head read.
   bool final_hidden = false;
+  /// The cost table with which the schedule is simulated.
+  std::filesystem::path costs;
 
   bool inspects() const { return top_logits > 0 || final_hidden; }
 };
@@ -65,6 +73,9 @@ struct GenerateOptions {
   std::optional<std::vector<int>> stop_tokens;
   /// Drafts are verified up to the first whose confidence is below this.
   float confidence_threshold = 0;
+  Schedule schedule = Schedule::kAll;
+  /// The schedule's cost table. Without one, the costs are measured.
+  std::filesystem::path costs;
   /// Whether the prompts run a second time, without drafts.
   bool compare_plain = false;
   int top_logits = 0;

@@ -35,11 +35,14 @@ void for_each_key(MaybeConstExperiment& e, const Visit& visit) {
   visit("replay.skip_bad", e.replay.skip_bad);
   visit("replay.top_logits", e.replay.top_logits, Limits{0, 1024});
   visit("replay.final_hidden", e.replay.final_hidden);
+  visit("replay.costs", e.replay.costs);
 
   visit("generate.prompts", e.generate.prompts);
   visit("generate.max_new_tokens", e.generate.max_new_tokens, Limits{1, kMaxLength});
   visit("generate.stop_tokens", e.generate.stop_tokens, Limits{0, kMaxLength});
   visit("generate.confidence_threshold", e.generate.confidence_threshold, Limits{0, 1});
+  visit("generate.schedule", e.generate.schedule);
+  visit("generate.costs", e.generate.costs);
   visit("generate.compare_plain", e.generate.compare_plain);
   visit("generate.top_logits", e.generate.top_logits, Limits{0, 1024});
   visit("generate.captures", e.generate.captures);
@@ -48,6 +51,7 @@ void for_each_key(MaybeConstExperiment& e, const Visit& visit) {
   visit("sweep.tokens", e.sweep.tokens, Limits{0, kMaxDraftTokens});
   visit("sweep.weights", e.sweep.weights);
   visit("sweep.kv_cache", e.sweep.kv_cache);
+  visit("sweep.schedule", e.sweep.schedule);
   visit("sweep.max_batch", e.sweep.max_batch, Limits{1, kMaxBatch});
   visit("sweep.target_step_ms", e.sweep.target_step_ms, Limits{1e-3, 1e6});
   visit("sweep.target_row_ms", e.sweep.target_row_ms, Limits{0, 1e6});

@@ -1,5 +1,7 @@
 #include "commands/generate/command.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <map>
 #include <memory>
@@ -7,6 +9,7 @@
 
 #include "collectives/sharing.h"
 #include "commands/experiment/logging.h"
+#include "commands/generate/pass_timing.h"
 #include "commands/generate/preparation.h"
 #include "commands/generate/relayed_drafter.h"
 #include "commands/generate/request_results.h"
@@ -40,7 +43,11 @@ class GenerateCommand final : public PreparedRun {
     share_prompts(prompts_, job.world);
     stages_.resize(prompts_.size());
     outputs_.resize(prompts_.size());
-    job.world.agree([&] { setup_ = prepared_->target_setup(prompts_); });
+    job.world.agree([&] {
+      setup_ = prepared_->target_setup(prompts_);
+      if (leads() && is_scheduled() && !options().costs.empty()) take_given_costs();
+    });
+    share(costs_, job.world);
     if (remote) {
       const auto longest =
           std::ranges::max_element(prompts_, {}, [](const Prompt& prompt) { return prompt.tokens.size(); });
@@ -63,6 +70,7 @@ class GenerateCommand final : public PreparedRun {
     if (!complete_) {
       start_models();
       job_.world.agree([&] { watch_models(watch_, experiment().drafter); });
+      if (is_scheduled() && costs_.empty()) measure_costs();
       const auto passes = [&] {
         complete_prompts(Stage::kWaiting, drafter_.get(), options());
         GenerateOptions plain = options();
@@ -82,6 +90,7 @@ class GenerateCommand final : public PreparedRun {
   bool leads() const { return job_.world.rank() == 0; }
   const Experiment& experiment() const { return prepared_->experiment; }
   const GenerateOptions& options() const { return experiment().generate; }
+  bool is_scheduled() const { return options().schedule == Schedule::kConfidence && setup_.drafts > 0; }
   TargetSpec target_spec() const { return {setup_, prepared_->target, {job_.world.rank(), job_.world.size()}}; }
 
   ResultJson identity() const {
@@ -113,6 +122,28 @@ class GenerateCommand final : public PreparedRun {
       advance(place, request);
     };
     journal_->resume(check_prompt);
+    const auto [least, most] = std::ranges::minmax(stages_);
+    if (is_scheduled() && setup_.decoding.samples() && least == Stage::kWaiting && most != least) {
+      spdlog::warn(
+          "scheduled sampling depends on the batch, so the resumed run is another sample than an unbroken one");
+    }
+  }
+
+  void take_given_costs() {
+    costs_ = read_costs(options().costs, setup_.drafts);
+    if (costs_.back().batch >= setup_.runtime.max_batch) return;
+    refuse("{}: its largest batch is {}, but this run's is {}; lower runtime.max_batch, or unset generate.costs",
+           options().costs.string(), costs_.back().batch, setup_.runtime.max_batch);
+  }
+
+  /// At the context of an average request, halfway through. All ranks go by rank 0's times.
+  void measure_costs() {
+    int64_t tokens = 0;
+    for (const Prompt& prompt : prompts_) tokens += std::ssize(prompt.tokens) + options().max_new_tokens / 2;
+    spdlog::info("timing passes for the schedule");
+    job_.world.agree(
+        [&] { costs_ = time_passes(*target_, *drafter_, static_cast<int>(tokens / std::ssize(prompts_))); });
+    share(costs_, job_.world);
   }
 
   void advance(size_t place, const FinishedRequest& request) {
@@ -137,6 +168,7 @@ class GenerateCommand final : public PreparedRun {
     json["cache_tokens"] = target_->engine().cache_tokens();
     if (const auto* local = dynamic_cast<LocalDrafter*>(drafter_.get())) json["memory"] = to_json(local->memory());
     json["target_memory"] = to_json(target_->engine().memory());
+    if (is_scheduled()) json["costs"] = costs_json(costs_);
     return json;
   }
 
@@ -152,7 +184,7 @@ class GenerateCommand final : public PreparedRun {
     bool has_drafter = true;
     const auto on_finish = [&](const Completion& done) {
       const Prompt& prompt = pending[done.index];
-      FinishedRequest request = journal_entry(prompt, done, options);
+      FinishedRequest request = journal_entry(prompt, done);
       request.plain = stage == Stage::kCompleted;
       request.identical = request.plain && request.output == outputs_[places[done.index]];
       advance(places[done.index], request);
@@ -165,7 +197,7 @@ class GenerateCommand final : public PreparedRun {
       if (!print_text(completion_text(prompt, done)) && journal_->folder().empty())
         fail("cannot write to standard output");
     };
-    generate(*target_, drafter, pending, options, experiment().sampling.seed, on_finish, [&] {
+    generate(*target_, drafter, pending, options, experiment().sampling.seed, on_finish, costs_, [&] {
       if (leads()) journal_->refresh();
     });
   }
@@ -180,6 +212,8 @@ class GenerateCommand final : public PreparedRun {
   std::vector<uint64_t> outputs_;
   bool complete_ = false;
   TargetSetup setup_;
+  /// Only for the confidence schedule.
+  CostTable costs_;
   std::unique_ptr<Drafter> drafter_;
   std::optional<Target> target_;
   /// Only on rank 0.

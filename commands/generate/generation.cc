@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <deque>
 #include <list>
+#include <optional>
 #include <utility>
 
 #include "base/progress.h"
 #include "commands/experiment/experiment.h"
 #include "commands/generate/speculation.h"
+#include "commands/schedule/scheduler.h"
 #include "runtime/drafter/packed_taps.h"
 #include "runtime/engine/errors.h"
 
@@ -27,6 +29,8 @@ struct ActiveRequest {
   /// What the oldest pass that has not been read verifies, and whether that came from the drafter.
   Draft draft;
   bool is_drafted = false;
+  /// Whether drafts follow the last pass that was queued for it.
+  bool awaits_drafts = false;
   bool finished = false;
   Completion result;
 };
@@ -46,8 +50,10 @@ struct QueuedPass {
 class Generation {
  public:
   Generation(Target& target, Drafter* drafter, std::span<const Prompt> prompts, const GenerateOptions& options,
-             uint64_t seed)
-      : target_(target), speculation_(drafter, target), prompts_(prompts), options_(options), seed_(seed) {}
+             uint64_t seed, const CostTable& costs)
+      : target_(target), speculation_(drafter, target), prompts_(prompts), options_(options), seed_(seed) {
+    if (drafter != nullptr && !costs.empty()) scheduler_.emplace(costs, setup_.drafts, drafter->info().has_confidence);
+  }
 
   // Prompts get one pass for each of the others', so a long one delays them by no more than a chunk at a time.
   void run(const std::function<void(Completion)>& on_finish, const std::function<void()>& after_step) {
@@ -100,19 +106,22 @@ class Generation {
       if (active.unsent.empty() && !active.finished) pass.members.push_back({.active = &active, .share = 1});
     }
     if (pass.members.empty()) return;
-    if (speculation_.crosses_host()) draft_on_host(pass);
+    if (scheduler_) plan_ = scheduler_->plan(static_cast<int>(pass.members.size()));
+    if (speculation_.crosses_host() && plan_.drafts) draft_on_host(pass);
     std::vector<Target::Block> blocks;
     for (QueuedPass::Member& member : pass.members) {
       blocks.push_back({member.active->request, drafts_to_verify(*member.active)});
-      member.promised = 1 + blocks.back().drafts;
+      member.promised = 1 + std::min(blocks.back().drafts, plan_.admission.drafts);
     }
-    target_.verify(blocks, queue(std::move(pass)));
+    target_.verify(blocks, queue(std::move(pass)), plan_.admission);
   }
 
   int drafts_to_verify(const ActiveRequest& active) const {
-    if (!speculation_.drafts_for(active.request)) return 0;
+    if (!speculation_.drafts_for(active.request) || !active.awaits_drafts) return 0;
     // Behind a queued pass, the host has not seen the drafts.
-    return queue_.empty() ? confident_length(active.draft, options_.confidence_threshold) : setup_.drafts;
+    const int drafts = queue_.empty() ? confident_length(active.draft, options_.confidence_threshold) : setup_.drafts;
+    const int wanted = options_.max_new_tokens - static_cast<int>(active.result.tokens.size()) - 1;
+    return scheduler_ ? std::min(drafts, wanted) : drafts;
   }
 
   static std::vector<int> requests_of(const QueuedPass& pass) {
@@ -128,8 +137,9 @@ class Generation {
     for (QueuedPass::Member& member : pass.members) {
       member.share /= total;
       member.active->promised += member.promised;
+      member.active->awaits_drafts = speculation_.takes_steps() && plan_.drafts;
     }
-    return speculation_.drafting(requests_of(queue_.emplace_back(std::move(pass))));
+    return speculation_.drafting(requests_of(queue_.emplace_back(std::move(pass))), plan_.drafts);
   }
 
   void draft_on_host(const QueuedPass& pass) {
@@ -142,7 +152,7 @@ class Generation {
     for (size_t i = 0; i < drafts.size(); ++i) {
       ActiveRequest& active = *pass.members[i].active;
       target_.feed(active.request, anchors[i], drafts[i]);
-      active.is_drafted = !drafts[i].tokens.empty();
+      active.is_drafted = active.awaits_drafts = !drafts[i].tokens.empty();
       active.draft = std::move(drafts[i]);
     }
     count_draft_step(pass, time);
@@ -163,6 +173,7 @@ class Generation {
     const QueuedPass pass = std::move(queue_.front());
     queue_.pop_front();
     PassReport report = blaming(pass, [&] { return target_.read(); });
+    if (scheduler_ && !pass.prompts) learn_from(pass, report);
     for (size_t i = 0; i < pass.members.size(); ++i) {
       ActiveRequest& active = *pass.members[i].active;
       active.promised -= pass.members[i].promised;
@@ -180,6 +191,16 @@ class Generation {
       cost.device_s += member.share * (report.target_time + report.drafter_time).count();
       if (!pass.prompts) cost.verify_steps.add(report.target_time, static_cast<int>(pass.members.size()));
     }
+  }
+
+  void learn_from(const QueuedPass& pass, const PassReport& report) {
+    std::vector<Scheduler::Round> rounds;
+    for (size_t i = 0; i < pass.members.size(); ++i) {
+      const ActiveRequest& active = *pass.members[i].active;
+      const TargetReply& reply = report.replies[i];
+      if (active.is_drafted) rounds.push_back({active.draft.confidence, reply.verified, reply.kept - 1});
+    }
+    scheduler_->observe(rounds);
   }
 
   static void count_draft_step(const QueuedPass& pass, Seconds time) {
@@ -202,7 +223,8 @@ class Generation {
       result.top_logits.emplace_back(std::span(reply.logits).subspan(i * vocabulary, vocabulary), options_.top_logits);
     }
     if (std::exchange(active.is_drafted, false)) {
-      result.rounds.push_back({position, {active.draft.tokens, active.draft.confidence}, accepted});
+      result.rounds.push_back({position, {active.draft.tokens, active.draft.confidence}, reply.verified, accepted});
+      result.cost.verified_drafts += reply.verified;
       result.cost.round_tokens += result.cost.new_tokens - had;
     }
     if (options_.captures && target_.spec().shape.shard.rank == 0) {
@@ -262,6 +284,10 @@ class Generation {
   uint64_t seed_;
   Progress progress_{"generating", std::ssize(prompts_) * options_.max_new_tokens};
 
+  std::optional<Scheduler> scheduler_;
+  /// The last that it made, which holds for prompts too.
+  Scheduler::Plan plan_{Target::kAllDrafts};
+
   size_t next_ = 0;
   std::list<ActiveRequest> active_;
   std::deque<QueuedPass> queue_;
@@ -275,9 +301,9 @@ int reservation_of(const Prompt& prompt, const GenerateOptions& options, int dra
 }
 
 void generate(Target& target, Drafter* drafter, std::span<const Prompt> prompts, const GenerateOptions& options,
-              uint64_t seed, const std::function<void(Completion)>& on_finish,
+              uint64_t seed, const std::function<void(Completion)>& on_finish, const CostTable& costs,
               const std::function<void()>& after_step) {
-  Generation(target, drafter, prompts, options, seed).run(on_finish, after_step);
+  Generation(target, drafter, prompts, options, seed, costs).run(on_finish, after_step);
 }
 
 }  // namespace dspark

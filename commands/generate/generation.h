@@ -7,6 +7,7 @@
 #include "commands/generate/prompts.h"
 #include "commands/results/finished_request.h"
 #include "commands/results/top_logits.h"
+#include "commands/schedule/cost_table.h"
 #include "dspark/drafter.h"
 #include "runtime/target/target.h"
 
@@ -19,6 +20,7 @@ struct Completion {
     int position = 0;
     /// With its tokens and their confidence only.
     Draft draft;
+    int verified = 0;
     int accepted = 0;
   };
 
@@ -41,10 +43,11 @@ struct Completion {
 int reservation_of(const Prompt& prompt, const GenerateOptions& options, int drafts);
 
 /// Completes the prompts, in batches that requests join and leave between passes. Without a drafter it decodes plainly.
-/// `options.stop_tokens` must be set.
+/// With `costs`, it verifies only the drafts that pay. `options.stop_tokens` must be set.
 /// Every rank calls it with the same values: nothing that it decides depends on a clock, so all make the same calls.
 void generate(
     Target& target, Drafter* drafter, std::span<const Prompt> prompts, const GenerateOptions& options, uint64_t seed,
-    const std::function<void(Completion)>& on_finish, const std::function<void()>& after_step = [] {});
+    const std::function<void(Completion)>& on_finish, const CostTable& costs = {},
+    const std::function<void()>& after_step = [] {});
 
 }  // namespace dspark

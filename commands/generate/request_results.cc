@@ -2,7 +2,6 @@
 
 #include "base/stable_hash.h"
 #include "commands/captures/capture_writer.h"
-#include "commands/generate/speculation.h"
 #include "commands/results/round_line.h"
 #include "commands/results/run_files.h"
 
@@ -24,15 +23,15 @@ Spool line_of(ResultJson line, const Prompt& prompt) {
 
 uint64_t fingerprint(const Prompt& prompt) { return hash_of(prompt.tokens) + (prompt.is_text ? 1 : 0); }
 
-FinishedRequest journal_entry(const Prompt& prompt, const Completion& completion, const GenerateOptions& options) {
+FinishedRequest journal_entry(const Prompt& prompt, const Completion& completion) {
   FinishedRequest request{.id = prompt.id,
                           .group = prompt.group,
                           .cost = completion.cost,
                           .input = fingerprint(prompt),
                           .output = hash_of(completion.tokens)};
-  for (const auto& [position, draft, accepted] : completion.rounds) {
-    const size_t verified = draft.confidence.empty() ? 0 : confident_length(draft, options.confidence_threshold);
-    request.rounds.add_round(position, std::span(draft.confidence).first(verified), accepted);
+  for (const auto& [position, draft, verified, accepted] : completion.rounds) {
+    request.rounds.add_round(position, std::span(draft.confidence).first(draft.confidence.empty() ? 0 : verified),
+                             accepted);
   }
   return request;
 }
@@ -41,8 +40,8 @@ RequestFiles files_of(const Prompt& prompt, const Completion& completion, const 
                       const TargetSpec& target) {
   RequestFiles files;
   std::string rounds;
-  for (const auto& [position, draft, accepted] : completion.rounds)
-    rounds += round_line(prompt.id, position, draft, accepted, {});
+  for (const auto& [position, draft, verified, accepted] : completion.rounds)
+    rounds += round_line(prompt.id, position, draft, accepted, {}, verified);
   files.lines[kRoundsFile] = Spool(std::move(rounds));
 
   ResultJson output{{"request", prompt.id}, {"token_ids", completion.tokens}};

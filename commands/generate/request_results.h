@@ -10,7 +10,7 @@ namespace dspark {
 
 uint64_t fingerprint(const Prompt& prompt);
 
-FinishedRequest journal_entry(const Prompt& prompt, const Completion& completion, const GenerateOptions& options);
+FinishedRequest journal_entry(const Prompt& prompt, const Completion& completion);
 RequestFiles files_of(const Prompt& prompt, const Completion& completion, const GenerateOptions& options,
                       const TargetSpec& target);
 

@@ -43,15 +43,16 @@ bool Speculation::open(int request, RequestOptions options) {
   return !waits;
 }
 
-Target::Drafting Speculation::drafting(std::span<const int> requests) const {
+Target::Drafting Speculation::drafting(std::span<const int> requests, bool drafts) const {
   if (!takes_steps()) return {};
   std::vector<RequestId> ids(requests.size());
   std::ranges::transform(requests, ids.begin(),
                          [&](int request) { return drafts_for(request) ? requests_.at(request).id() : kNoRequest; });
-  return [local = local_, ids = std::move(ids)](DeviceStep step) {
-    local->complete(step, ids);
-    local->engine().run(step);
+  const auto step = [local = local_, ids = std::move(ids)](DeviceStep passed) {
+    local->complete(passed, ids);
+    local->engine().run(passed);
   };
+  return {step, !drafts};
 }
 
 void Speculation::settle(int request, TargetReply& reply) {

@@ -33,8 +33,9 @@ class Speculation {
 
   /// Returns false if the request should wait for the others to make room. With no others, it goes without drafts.
   [[nodiscard]] bool open(int request, RequestOptions options);
-  /// What follows a pass of these requests on the device, if anything does.
-  Target::Drafting drafting(std::span<const int> requests) const;
+  /// What follows a pass of these requests on the device, if anything does. Unless it `drafts`, it only stores their
+  /// context.
+  Target::Drafting drafting(std::span<const int> requests, bool drafts) const;
   /// Leaves the reply's draft as the drafter would have proposed it.
   void settle(int request, TargetReply& reply);
 

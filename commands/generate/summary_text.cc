@@ -17,6 +17,7 @@ std::string completion_text(const Prompt& prompt, const Completion& completion) 
 
 std::string generation_text(const ResultJson& summary) {
   const auto figure = [](const ResultJson& json, const char* key) { return json.at(key).get<double>(); };
+  const auto median = [&](const ResultJson& json, const char* key) { return figure(json.at(key), "p50"); };
   std::string text = fmt::format(
       "{} new tokens for {} prompts, at {:.1f} tokens/s (device {}, ranks {}, transport {}).\n",
       figure(summary, "new_tokens"), figure(summary, "requests"), figure(summary, "tokens_per_second"),
@@ -30,6 +31,10 @@ std::string generation_text(const ResultJson& summary) {
                         fmt::join(summary.at("acceptance_by_position").get<std::vector<double>>(), " "));
     text +=
         fmt::format("Up to the outputs' ends, a round emitted {:.3f} tokens.\n", figure(summary, "emitted_per_round"));
+    if (summary.contains("costs")) {
+      text += fmt::format("The schedule drafted for {:.0f}% of the decoding steps, and then verified {:.2f} drafts.\n",
+                          100 * figure(summary, "drafted_share"), figure(summary, "verified_per_round"));
+    }
     if (!summary.at("acceptance_by_group").empty()) text += acceptance_table(summary);
   }
   if (const ResultJson& failure = summary.at("drafter_failure"); !failure.is_null()) {
@@ -42,6 +47,15 @@ std::string generation_text(const ResultJson& summary) {
     text += samples ? " Sampled outputs differ by chance.\n"
                     : fmt::format(" {} of {} outputs are identical.\n", figure(plain, "identical_outputs"),
                                   figure(summary, "requests"));
+    if (plain.at("speedup") < 1 && summary.at("rounds") > 0 && !plain.at("verify_ms").is_null() &&
+        !summary.contains("costs")) {
+      text += fmt::format(
+          "A round emitted {:.2f} tokens, but its pass took {:.2f} times as long as a plain one, and the drafter "
+          "{:.2f} "
+          "times more. generate.schedule: confidence verifies only the drafts that pay.\n",
+          figure(summary, "emitted_per_round"), median(summary, "verify_ms") / median(plain, "verify_ms"),
+          median(summary, "latency_ms") / median(plain, "verify_ms"));
+    }
   }
   return text + low_acceptance_text(low_acceptance_causes(summary));
 }

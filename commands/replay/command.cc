@@ -80,6 +80,10 @@ class ReplayCommand final : public PreparedRun {
 }  // namespace
 
 void run_replay(const Experiment& experiment, Job& job) {
+  job.world.agree([&] {
+    if (!experiment.sweep.schedule.empty())
+      refuse("sweep.schedule is for generate; replay.costs simulates the schedule");
+  });
   const auto watch = std::make_shared<InputWatch>();
   const auto prepare = [&](const Experiment& point, Job& part) {
     return std::make_unique<ReplayCommand>(point, part, watch);

@@ -23,6 +23,12 @@ Experiment resolve(Experiment experiment, const DrafterConfig& config) {
   return experiment;
 }
 
+CostTable costs_of(const Experiment& experiment) {
+  if (experiment.replay.costs.empty()) return {};
+  if (experiment.drafter.tokens == 0) refuse("replay.costs is set, but with drafter.tokens 0 there is no schedule");
+  return read_costs(experiment.replay.costs, experiment.drafter.tokens.value());
+}
+
 /// No capture records how its text came about.
 const char* meaning_of_acceptance(const Experiment& experiment) {
   if (experiment.drafter.random_weights) return "The weights are random, so the acceptance means nothing.";
@@ -39,13 +45,15 @@ const char* meaning_of_acceptance(const Experiment& experiment) {
 Replay::Replay(const Experiment& experiment, const DrafterConfig& config, const std::string& drafter_fingerprint,
                const OutputOptions& output, std::shared_ptr<InputWatch> watch)
     : experiment_(resolve(experiment, config)),
+      has_confidence_(config.confidence_head),
+      costs_(costs_of(experiment_)),
       captures_(experiment.replay, config, std::move(watch)),
       journal_(output,
                {{"command", "replay"},
                 {"experiment", to_json(experiment_)},
                 {"fingerprints", {{"drafter", drafter_fingerprint}}}},
                {kRoundsFile}) {
-  const std::vector<bool> finished = resume_replay(journal_, captures_, *experiment_.drafter.tokens);
+  const std::vector<bool> finished = resume_replay(journal_, captures_, *experiment_.drafter.tokens, traces_);
   // What a complete replay left out needs no drafter unless it has been mended.
   work_ = survey(captures_, finished, experiment_, config, /*read_taps=*/journal_.complete());
 }
@@ -61,10 +69,16 @@ void Replay::run(Drafter& drafter, ShutdownHook& shutdown_hook, const std::funct
   ResultJson first = facts();
   first.update(describe_drafter());
   journal_.run(shutdown_hook, first, [&] {
-    replay_captures(drafter, captures_, work_, experiment_, journal_);
+    replay_captures(drafter, captures_, work_, experiment_, journal_, traces_);
     work_.bad.check_some_remain(captures_.size());
     journal_.note(describe_drafter());
   });
+}
+
+ResultJson Replay::finish() {
+  ResultJson last = facts();
+  if (!costs_.empty()) last["simulation"] = simulate(traces_, costs_, *experiment_.drafter.tokens, has_confidence_);
+  return journal_.finish(last);
 }
 
 ResultJson Replay::facts() const {

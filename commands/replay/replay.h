@@ -29,12 +29,16 @@ class Replay {
   /// of its Platform, and any more. Call it once.
   void run(Drafter& drafter, ShutdownHook& shutdown_hook, const std::function<ResultJson()>& describe_drafter);
   /// Returns the summary.
-  ResultJson finish() { return journal_.finish(facts()); }
+  ResultJson finish();
 
  private:
   ResultJson facts() const;
 
   Experiment experiment_;
+  bool has_confidence_;
+  /// Only for simulating the schedule.
+  CostTable costs_;
+  Traces traces_;
   CaptureSet captures_;
   Journal journal_;
   Workload work_;

@@ -19,7 +19,8 @@ namespace {
 
 /// A capture that is being replayed, or is the next to be.
 struct ActiveRequest {
-  ActiveRequest(Capture opened, int draft_tokens) : capture(std::move(opened)), cursor(capture, draft_tokens) {}
+  ActiveRequest(Capture opened, int draft_tokens, bool is_traced)
+      : capture(std::move(opened)), cursor(capture, draft_tokens, is_traced) {}
 
   /// The rows that the drafter needs before the next round.
   int missing_rows() const { return cursor.position() - context; }
@@ -33,13 +34,20 @@ struct ActiveRequest {
   bool dropped = false;
   RoundTally rounds;
   RequestCost cost;
+  Trace trace;
   Spool lines;
 };
 
 class ReplayLoop {
  public:
-  ReplayLoop(Drafter& drafter, CaptureSet& captures, Workload& work, const Experiment& experiment, Journal& journal)
-      : drafter_(drafter), captures_(captures), work_(work), experiment_(experiment), journal_(journal) {}
+  ReplayLoop(Drafter& drafter, CaptureSet& captures, Workload& work, const Experiment& experiment, Journal& journal,
+             Traces& traces)
+      : drafter_(drafter),
+        captures_(captures),
+        work_(work),
+        experiment_(experiment),
+        journal_(journal),
+        traces_(traces) {}
 
   void run() {
     for (admit(); !active_.empty(); admit()) {
@@ -68,7 +76,7 @@ class ReplayLoop {
     for (; waiting_.empty() && next_ < captures_.size(); ++next_) {
       if (!work_.pending[next_]) continue;
       try {
-        waiting_.emplace_back(captures_.open(next_), draft_tokens_);
+        waiting_.emplace_back(captures_.open(next_), draft_tokens_, is_traced_);
       } catch (const InputError& error) {
         skip(captures_.name(next_), error.what());
       }
@@ -133,9 +141,12 @@ class ReplayLoop {
     for (size_t i = 0; i < ready.size(); ++i) {
       ActiveRequest& active = *ready[i];
       const int position = active.cursor.position();
+      const bool is_round = active.cursor.is_at_round();
       const int accepted = active.cursor.advance(drafts[i].tokens);
-      active.rounds.add_round(position, drafts[i].confidence, accepted);
       active.cost.draft_steps.add(time, static_cast<int>(ready.size()));
+      if (is_traced_) add_round(active.trace, drafts[i].confidence, accepted, draft_tokens_);
+      if (!is_round) continue;
+      active.rounds.add_round(position, drafts[i].confidence, accepted);
       if (journal_.folder().empty()) continue;
       active.lines.add(round_line(active.capture.name, position, drafts[i], accepted, experiment_.replay),
                        journal_.folder());
@@ -166,6 +177,7 @@ class ReplayLoop {
     }
     request.rounds = std::move(active.rounds);
     request.cost = std::move(active.cost);
+    if (is_traced_) request.trace = traces_[request.id] = std::move(active.trace);
     RequestFiles files;
     files.lines[kRoundsFile] = std::move(active.lines);
     journal_.add(request, files);
@@ -184,6 +196,8 @@ class ReplayLoop {
   Workload& work_;
   const Experiment& experiment_;
   Journal& journal_;
+  Traces& traces_;
+  bool is_traced_ = !experiment_.replay.costs.empty();
   int draft_tokens_ = experiment_.drafter.tokens.value();
   Progress progress_{"replaying", work_.context_rows};
 
@@ -196,8 +210,8 @@ class ReplayLoop {
 }  // namespace
 
 void replay_captures(Drafter& drafter, CaptureSet& captures, Workload& work, const Experiment& experiment,
-                     Journal& journal) {
-  ReplayLoop(drafter, captures, work, experiment, journal).run();
+                     Journal& journal, Traces& traces) {
+  ReplayLoop(drafter, captures, work, experiment, journal, traces).run();
 }
 
 }  // namespace dspark

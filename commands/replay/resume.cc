@@ -95,11 +95,12 @@ FinishedRequest identify(const Capture& capture) {
           .file_stamp = file_stamp(capture.file)};
 }
 
-std::vector<bool> resume_replay(Journal& journal, CaptureSet& captures, int draft_tokens) {
+std::vector<bool> resume_replay(Journal& journal, CaptureSet& captures, int draft_tokens, Traces& traces) {
   std::vector<bool> finished(captures.size());
   journal.resume(
       [&](const FinishedRequest& request) {
         check_same(request, captures.open(index_of(request.id, captures, finished)));
+        if (!request.trace.empty()) traces[request.id] = request.trace;
       },
       [&](const JsonValue& summary, const Journal::Take& take) {
         import_rounds(journal.folder() / kRoundsFile, summary, draft_tokens, captures, take);

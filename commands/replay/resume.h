@@ -11,6 +11,6 @@ namespace dspark {
 FinishedRequest identify(const Capture& capture);
 
 /// Resumes the journal, and says for each capture whether it is finished. Refuses if one that is has changed.
-std::vector<bool> resume_replay(Journal& journal, CaptureSet& captures, int draft_tokens);
+std::vector<bool> resume_replay(Journal& journal, CaptureSet& captures, int draft_tokens, Traces& traces);
 
 }  // namespace dspark

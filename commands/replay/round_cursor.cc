@@ -4,8 +4,8 @@
 
 namespace dspark {
 
-RoundCursor::RoundCursor(const Capture& capture, int draft_tokens)
-    : tokens_(capture.tokens), runs_(*capture.scored), draft_tokens_(draft_tokens) {
+RoundCursor::RoundCursor(const Capture& capture, int draft_tokens, bool every_position)
+    : tokens_(capture.tokens), runs_(*capture.scored), draft_tokens_(draft_tokens), every_position_(every_position) {
   skip_spent_runs();
 }
 
@@ -20,7 +20,8 @@ int RoundCursor::longest_context() const {
 int RoundCursor::advance(std::span<const int32_t> drafts) {
   const std::span<const int32_t> text = tokens_.subspan(position_ + 1, draft_tokens_);
   const auto accepted = static_cast<int>(std::ranges::mismatch(drafts, text).in1 - drafts.begin());
-  position_ += accepted + 1;
+  if (is_at_round()) next_round_ = position_ + accepted + 1;
+  position_ = every_position_ ? position_ + 1 : next_round_;
   skip_spent_runs();
   return accepted;
 }

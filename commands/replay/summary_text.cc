@@ -5,6 +5,7 @@
 
 #include "commands/reports/acceptance_table.h"
 #include "commands/reports/low_acceptance.h"
+#include "commands/reports/throughput.h"
 
 namespace dspark {
 
@@ -27,6 +28,9 @@ std::string summary_text(const ResultJson& summary) {
                         figure("p50"), figure("p90"), figure("p99"), figure("mean_batch"));
     text += fmt::format("(device {}, ranks {}, transport {}).\n", summary.at("device").get<std::string>(),
                         to_text(summary.at("ranks")), summary.at("transport").get<std::string>());
+  }
+  if (const Throughput simulated = simulated_throughput(summary); !simulated.empty()) {
+    text += "\nSimulated tokens per second, while decoding:\n" + throughput_table(simulated).text();
   }
   return text + low_acceptance_text(low_acceptance_causes(summary));
 }

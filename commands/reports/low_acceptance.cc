@@ -19,6 +19,9 @@ std::vector<std::string> low_acceptance_causes(const ResultJson& summary) {
   if (drafter.at("random_weights") == true) return {"drafter.random_weights is set, so the drafts are noise."};
   if (!replays && target.at("random_weights") == true) return {"target.random_weights is set, so the text is noise."};
 
+  // A schedule that verifies few drafts has chosen so.
+  if (summary.contains("costs") && summary.at("verified_per_round") < 2) return {};
+
   std::vector<std::string> causes;
   if (!replays && experiment.at("generate").at("confidence_threshold") > 0) {
     causes.emplace_back("generate.confidence_threshold drops most drafts before they are verified.");

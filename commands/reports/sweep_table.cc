@@ -7,6 +7,7 @@
 
 #include "commands/reports/figure_text.h"
 #include "commands/reports/low_acceptance.h"
+#include "commands/reports/throughput.h"
 
 namespace dspark {
 namespace {
@@ -38,6 +39,8 @@ TextTable sweep_table(const ResultJson& sweep) {
   const bool projected = any_point_has(sweep, "projected_tokens_per_second");
   std::vector<std::string> header{"tokens",     "weights",      "kv_cache", "batch (mean)",
                                   "acceptance", "95% interval", "round ms", "memory"};
+  const bool scheduled = std::ranges::any_of(sweep.at("points"), is_scheduled);
+  if (scheduled) header.emplace_back("schedule");
   if (measured) header.emplace_back("tokens/s");
   if (projected) header.insert(header.end(), {"projected tokens/s", "projected vs plain"});
 
@@ -51,6 +54,7 @@ TextTable sweep_table(const ResultJson& sweep) {
                     interval_text(point.at("acceptance_interval")),
                     fixed_text(point.at("round_ms"), 3),
                     bytes_text(point.at("memory_bytes"))};
+    if (scheduled) row.push_back(value_text(point.at("schedule")));
     if (measured) row.push_back(fixed_text(point.at("tokens_per_second"), 1));
     if (projected) {
       row.push_back(fixed_text(point.at("projected_tokens_per_second"), 1));

@@ -5,6 +5,7 @@
 
 #include "commands/results/acceptance.h"
 #include "commands/results/latency_histogram.h"
+#include "commands/schedule/simulation.h"
 
 namespace dspark {
 
@@ -13,6 +14,7 @@ struct RequestCost {
   int64_t new_tokens = 0;
   /// Those among them that came from rounds with drafts.
   int64_t round_tokens = 0;
+  int64_t verified_drafts = 0;
   double prefill_s = 0;
   double draft_s = 0;
   double verify_s = 0;
@@ -37,6 +39,9 @@ struct FinishedRequest {
   /// A hash of all its capture's taps, which are compared only if the file's stamp has changed. 0: unknown.
   uint64_t taps = 0;
   uint64_t file_stamp = 0;
+
+  /// Only with `replay.costs`.
+  Trace trace;
 
   /// A hash of its new tokens.
   uint64_t output = 0;

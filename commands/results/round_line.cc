@@ -18,12 +18,13 @@ std::span<const float> row_of(std::span<const float> matrix, size_t token, const
 }  // namespace
 
 std::string round_line(const std::string& request, int position, const Draft& draft, int accepted,
-                       const ReplayOptions& options) {
+                       const ReplayOptions& options, std::optional<int> verified) {
   ResultJson line{{"request", request},
                   {"position", position},
                   {"drafts", draft.tokens},
                   {"confidence", as_printed(draft.confidence)},
                   {"accepted", accepted}};
+  if (verified && *verified < std::ssize(draft.tokens)) line["verified"] = *verified;
   if (options.top_logits > 0) {
     std::vector<TopLogits> rows;
     rows.reserve(draft.tokens.size());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "commands/experiment/experiment.h"
@@ -9,6 +10,6 @@ namespace dspark {
 
 /// One line of rounds.jsonl, with its newline.
 std::string round_line(const std::string& request, int position, const Draft& draft, int accepted,
-                       const ReplayOptions& options);
+                       const ReplayOptions& options, std::optional<int> verified = {});
 
 }  // namespace dspark

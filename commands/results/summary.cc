@@ -47,6 +47,7 @@ ResultJson setup_of(ResultJson summary) {
 void RequestCost::add(const RequestCost& other) {
   new_tokens += other.new_tokens;
   round_tokens += other.round_tokens;
+  verified_drafts += other.verified_drafts;
   prefill_s += other.prefill_s;
   draft_s += other.draft_s;
   verify_s += other.verify_s;
@@ -79,6 +80,8 @@ void Summary::update(const ResultJson& facts) {
 ResultJson Summary::generation_figures() const {
   ResultJson json = speed_of(cost_);
   json["emitted_per_round"] = ratio(cost_.round_tokens, rounds_.total.rounds);
+  json["verified_per_round"] = ratio(cost_.verified_drafts, rounds_.total.rounds);
+  json["drafted_share"] = ratio(rounds_.total.rounds, cost_.verify_steps.requests);
   json["drafter_failure"] = nullptr;
   ResultJson& plain = json["plain"];
   if (plain_requests_ == 0 || plain_requests_ < requests()) return json;

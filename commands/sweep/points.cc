@@ -47,9 +47,15 @@ std::vector<SweepPoint> sweep_points(const Experiment& experiment) {
   std::vector<SweepPoint> points{{.experiment = experiment}};
   points.front().experiment.sweep = {};
   multiply(points, "max_batch", sweep.max_batch, &Experiment::runtime, &RuntimeOptions::max_batch);
+  multiply(points, "schedule", sweep.schedule, &Experiment::generate, &GenerateOptions::schedule);
   multiply(points, "kv_cache", sweep.kv_cache, &Experiment::drafter, &DrafterOptions::kv_cache);
   multiply(points, "weights", sweep.weights, &Experiment::drafter, &DrafterOptions::weights);
   multiply(points, "tokens", sweep.tokens, &Experiment::drafter, &DrafterOptions::tokens);
+  // Plain decoding is the same under any schedule.
+  std::erase_if(points, [&](const SweepPoint& point) {
+    return point.experiment.drafter.tokens == 0 && sweep.schedule.size() > 1 &&
+           point.experiment.generate.schedule != Schedule::kAll;
+  });
   for (SweepPoint& point : points) {
     if (!sweep.tokens.empty() && point.experiment.drafter.tokens == 0) point.experiment.generate.compare_plain = false;
   }

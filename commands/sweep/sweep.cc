@@ -33,6 +33,7 @@ ResultJson entry_of(const std::string& name, ResultJson summary, const SweepOpti
   // The formats say nothing about a remote drafter, or about plain decoding.
   const bool drafts_here = summary.contains("memory");
   for (const char* key : {"weights", "kv_cache"}) entry[key] = drafts_here ? settings["drafter"][key] : ResultJson();
+  entry["schedule"] = summary.contains("costs") ? "confidence" : "all";
   entry["max_batch"] = settings["runtime"]["max_batch"];
   for (const char* key : {"ranks", "requests", "skipped", "rounds", "acceptance_length", "acceptance_interval"}) {
     entry[key] = summary[key];
@@ -41,6 +42,7 @@ ResultJson entry_of(const std::string& name, ResultJson summary, const SweepOpti
   entry["mean_batch"] = summary["latency_ms"]["mean_batch"];
   entry["memory_bytes"] = allocated_bytes(summary["memory"]);
   entry["tokens_per_second"] = summary["tokens_per_second"];
+  entry["plain_tokens_per_second"] = summary["plain"]["tokens_per_second"];
 
   std::optional<Projection> projection;
   if (options.target_step_ms && !entry["round_ms"].is_null() && !entry["acceptance_length"].is_null()) {

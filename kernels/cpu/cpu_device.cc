@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "kernels/cpu/vector_math.h"
 #include "kernels/devices.h"
 #include "kernels/ops/fill_quants.h"
 #include "kernels/ops/overlap.h"
@@ -27,7 +28,7 @@ class CpuEvent final : public Event {
 
 }  // namespace
 
-CpuDevice::CpuDevice(int threads, bool batch_invariant) : threads_(threads), sgemm_(batch_invariant) {}
+CpuDevice::CpuDevice(int threads, bool batch_invariant) : threads_(threads), batch_invariant_(batch_invariant) {}
 
 // Each operation has all the threads already.
 void CpuDevice::run(const Overlap& op) {
@@ -75,9 +76,7 @@ void CpuDevice::fill_quants(const FillQuants& op) {
 
 void CpuDevice::scan(Matrix<const Bf16> matrix) {
   parallel_for(threads_, matrix.rows, [&](int64_t row) {
-    uint16_t digest = 0;
-    for (int col = 0; col < matrix.cols; ++col) digest ^= matrix.row(row)[col].bits;
-    [[maybe_unused]] const volatile uint16_t kept = digest;
+    [[maybe_unused]] const volatile uint32_t kept = digest({matrix.row(row), static_cast<size_t>(matrix.cols)});
   });
 }
 

@@ -1,11 +1,10 @@
 #pragma once
 
-#include "kernels/cpu/sgemm.h"
 #include "kernels/device.h"
 
 namespace dspark::cpu {
 
-/// Runs each operation before its call returns, over OpenBLAS and OpenMP.
+/// Runs each operation before its call returns, on OpenMP threads.
 class CpuDevice final : public Device {
  public:
   CpuDevice(int threads, bool batch_invariant);
@@ -22,6 +21,7 @@ class CpuDevice final : public Device {
   void run(const GqaAttention& op) override;
   void run(const GatherTaps& op) override;
   void run(const PlanRound& op) override;
+  void run(const AdmitDrafts& op) override;
   void run(const PlanPass& op) override;
   void run(const CommitPass& op) override;
   void run(const WeighLogits& op) override;
@@ -45,7 +45,7 @@ class CpuDevice final : public Device {
   void run(const VerifySampled& op) override;
 
   DeviceKind kind() const override { return DeviceKind::kCpu; }
-  bool batch_invariant() const override { return sgemm_.batch_invariant(); }
+  bool batch_invariant() const override { return batch_invariant_; }
   void activate() override {}
   Buffer allocate(int64_t bytes, Memory memory) override;
   int64_t free_bytes() const override;
@@ -62,7 +62,7 @@ class CpuDevice final : public Device {
   void copy_rows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes, int rows) override;
 
   int threads_;
-  Sgemm sgemm_;
+  bool batch_invariant_;
 };
 
 }  // namespace dspark::cpu

@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/floats.h"
+#include "kernels/cpu/gemm.h"
 
 namespace dspark::cpu {
 namespace {
@@ -75,7 +76,7 @@ struct Chunk {
   Floats keys{rows, width};
   Floats values{rows, width};
   Floats rescales{rows, width};
-  std::vector<float> strengths = std::vector<float>(rows);
+  Scratch<float> strengths{rows};
   /// The results.
   Floats updates{rows, width};
   Floats outputs{rows, width};
@@ -93,25 +94,25 @@ void recur(const Chunk& chunk, Matrix<float> state) {
   }
 }
 
-/// out += (each row of `probes`, decayed from the chunk's start) state^T. Returns the whole chunk's decay.
-std::vector<float> probe_state(const Sgemm& sgemm, const Chunk& chunk, const Floats& probes, Matrix<const float> state,
-                               const Floats& out) {
+/// out += (each row of `probes`, decayed from the chunk's start) state^T. `decay` becomes the whole chunk's.
+void probe_state(const Chunk& chunk, const Floats& probes, Matrix<const float> state, const Floats& out,
+                 std::span<float> decay) {
   const Floats decayed(chunk.rows, chunk.width);
-  std::vector<float> decay(chunk.width, 1);
+  std::ranges::fill(decay, 1.0F);
   for (int t = 0; t < chunk.rows; ++t) {
     multiply(decay.data(), chunk.rescales.row(t).data(), chunk.width);
     std::ranges::transform(probes.row(t), decay, decayed.row(t).begin(), std::multiplies());
   }
-  sgemm.add_transposed(decayed.view(), state, out.view());
-  return decay;
+  add_product_transposed(decayed.view(), state, out.view());
 }
 
 /// Meets the state in three GEMMs. Keys decay in place as the chunk goes on, so no factor exceeds 1 and none can
 /// overflow, however steep the gate.
-void solve(const Sgemm& sgemm, const Chunk& chunk, Matrix<float> state) {
+void solve(const Chunk& chunk, Matrix<float> state) {
   const int width = chunk.width;
-  probe_state(sgemm, chunk, chunk.queries, state, chunk.outputs);
-  const std::vector<float> decay = probe_state(sgemm, chunk, chunk.keys, state, chunk.updates);
+  const Scratch<float> decay(width);
+  probe_state(chunk, chunk.queries, state, chunk.outputs, decay);
+  probe_state(chunk, chunk.keys, state, chunk.updates, decay);
 
   const Floats transposed_updates(width, chunk.rows);
   for (int t = 0; t < chunk.rows; ++t) {
@@ -130,7 +131,7 @@ void solve(const Sgemm& sgemm, const Chunk& chunk, Matrix<float> state) {
     }
   }
   for (int v = 0; v < width; ++v) multiply(state.row(v), decay.data(), width);
-  sgemm.add(transposed_updates.view(), chunk.keys.view(), state);
+  add_product(transposed_updates.view(), chunk.keys.view(), state);
 }
 
 void record(const DeltaAttention& op, int row, int head, const DeltaStep& step) {
@@ -142,7 +143,7 @@ void record(const DeltaAttention& op, int row, int head, const DeltaStep& step) 
   for_each_channel(memory, head, [&](int c) { memory.recorded_inputs(op.layer).row(row)[c] = op.qkv.row(row)[c]; });
 }
 
-void attend(const DeltaAttention& op, const Sgemm& sgemm, const Segment& segment, int head) {
+void attend(const DeltaAttention& op, const Segment& segment, int head) {
   const int width = op.memory.width;
   const int tokens = segment.rows.size();
   const bool tentative = op.form == DeltaForm::kTentative;
@@ -154,7 +155,7 @@ void attend(const DeltaAttention& op, const Sgemm& sgemm, const Segment& segment
 
   for (int first = 0; first < tokens; first += kChunkRows) {
     const Chunk chunk(op, segment, head, {first, std::min(first + kChunkRows, tokens)});
-    op.form == DeltaForm::kChunked ? solve(sgemm, chunk, state) : recur(chunk, state);
+    op.form == DeltaForm::kChunked ? solve(chunk, state) : recur(chunk, state);
     for (int t = 0; t < chunk.rows; ++t) {
       const int row = segment.rows.begin + first + t;
       const float* output = chunk.outputs.row(t).data();
@@ -189,7 +190,7 @@ void CpuDevice::run(const DeltaAttention& op) {
   // Heads are the outer index, so that each thread gets its part of a long segment.
   parallel_for(threads_, op.memory.heads * std::ssize(op.segments), [&](int64_t task) {
     const Segment& segment = op.segments[task % op.segments.size()];
-    if (segment.rows.size() > 0) attend(op, sgemm_, segment, static_cast<int>(task / std::ssize(op.segments)));
+    if (segment.rows.size() > 0) attend(op, segment, static_cast<int>(task / std::ssize(op.segments)));
   });
 }
 

@@ -13,20 +13,20 @@
 namespace dspark::cpu {
 namespace {
 
-/// A row at a time and without BLAS, so that a close choice does not turn on the rest of the batch.
+/// Without the GEMM, so that ranks with different instruction sets make the same choice.
 void choose(const Route& op, int row) {
   float* scores = op.scores.row(row);
-  std::vector<Candidate> ranking(op.router.rows);
+  const Scratch<Candidate> ranking(op.router.rows);
   for (int expert = 0; expert < op.router.rows; ++expert) {
     scores[expert] = sigmoid(dot(op.router.row(expert), op.in.row(row), op.in.cols));
     ranking[expert] = make_candidate(scores[expert] + op.bias[expert], expert);
   }
   std::ranges::partial_sort(ranking, ranking.begin() + op.choices.cols, std::greater());
-  ranking.resize(op.choices.cols);
+  const std::span<const Candidate> best = ranking.first(op.choices.cols);
 
   float sum = 0;
-  for (const Candidate chosen : ranking) sum += scores[token_of(chosen)];
-  std::ranges::transform(ranking, op.choices.row(row), [&](Candidate chosen) {
+  for (const Candidate chosen : best) sum += scores[token_of(chosen)];
+  std::ranges::transform(best, op.choices.row(row), [&](Candidate chosen) {
     return Choice{token_of(chosen), op.weight(scores[token_of(chosen)], sum), Choice::kElsewhere};
   });
 }
@@ -46,7 +46,7 @@ void for_each_own_choice(const Route& op, const Visit& visit) {
 void CpuDevice::run(const Route& op) {
   parallel_for(threads_, op.rows.count, [&](int row) { choose(op, row); });
 
-  std::vector<int32_t> next(op.experts.size() + 1);
+  const Scratch<int32_t> next(op.experts.size() + 1);
   for_each_own_choice(op, [&](const Choice& choice) { ++next[choice.expert - op.experts.begin + 1]; });
   std::partial_sum(next.begin(), next.end(), next.begin());
   std::ranges::copy(next, op.starts);
@@ -63,7 +63,7 @@ void CpuDevice::run(const DispatchRows& op) {
 
 void CpuDevice::run(const CombineExperts& op) {
   parallel_for(threads_, op.out.rows, [&](int row) {
-    std::vector<float> sum(op.out.cols);
+    const Scratch<float> sum(op.out.cols);
     for (const Choice& choice : std::span(op.choices.row(row), op.choices.cols)) {
       if (choice.place == Choice::kElsewhere) continue;
       for (int i = 0; i < op.out.cols; ++i) sum[i] += choice.weight * to_float(op.products.row(choice.place)[i]);

@@ -1,27 +1,25 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "base/bf16.h"
+#include "kernels/cpu/scratch.h"
 #include "kernels/matrix.h"
 #include "kernels/ops/add_norm.h"
 
 namespace dspark::cpu {
 
-/// A dense fp32 matrix. BLAS has no bf16 GEMM, so operands are widened into these a tile at a time.
+/// A dense fp32 matrix in scratch memory, zero at first.
 class Floats {
  public:
-  Floats(int rows, int cols) : values_(static_cast<size_t>(rows) * cols), view_{values_.data(), rows, cols} {}
+  Floats(int rows, int cols) : values_(int64_t{rows} * cols), view_{values_.data(), rows, cols} {}
   explicit Floats(Matrix<const Bf16> source);
-  Floats(const Floats&) = delete;
-  Floats& operator=(const Floats&) = delete;
 
   Matrix<float> view() const { return view_; }
   std::span<float> row(int index) const { return {view_.row(index), static_cast<size_t>(view_.cols)}; }
 
  private:
-  std::vector<float> values_;
+  Scratch<float> values_;
   Matrix<float> view_;
 };
 

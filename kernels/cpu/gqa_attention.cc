@@ -1,6 +1,6 @@
 #include "kernels/ops/gqa_attention.h"
 
-#include <vector>
+#include <algorithm>
 
 #include "base/parallel.h"
 #include "kernels/cpu/cpu_device.h"
@@ -17,11 +17,11 @@ struct QueryTile {
   Range rows;
 };
 
-void attend(const GqaAttention& op, const Sgemm& sgemm, const QueryTile& tile) {
+void attend(const GqaAttention& op, const QueryTile& tile) {
   const int dim = op.cache.head_dim;
   const int length = op.sequences.lengths[tile.request];
   const int32_t* pages = op.sequences.pages + op.sequences.page_starts[tile.request];
-  const Range rows = op.rows_of(tile.request);
+  const Range rows = op.rows.of(tile.request);
   const Range heads = op.heads.of_kv_head(tile.kv_head);
   const int count = tile.rows.size() * heads.size();
   const auto row_of = [&](int query) { return tile.rows.begin + query / heads.size(); };
@@ -38,7 +38,7 @@ void attend(const GqaAttention& op, const Sgemm& sgemm, const QueryTile& tile) {
     for (int i = 0; i < page.view().rows; ++i) {
       decode(op.cache.row(tile.kv_head, pages[first_key / kPageSize] * kPageSize + i), op.cache.format, page.row(i));
     }
-    softmax.absorb(sgemm, queries.view(), page.view().columns({0, dim}), page.view().columns({dim, 2 * dim}),
+    softmax.absorb(queries.view(), page.view().columns({0, dim}), page.view().columns({dim, 2 * dim}),
                    [&](int query) { return op.mask.visible(length - first_key, rows.size(), row_of(query)); });
   }
   for (int query = 0; query < count; ++query) softmax.finish(query, place(op.out, query));
@@ -48,16 +48,18 @@ void attend(const GqaAttention& op, const Sgemm& sgemm, const QueryTile& tile) {
 
 void CpuDevice::run(const GqaAttention& op) {
   constexpr int kTileRows = 16;
-  // KV heads come first, so that threads get equal shares of a causal prompt.
-  std::vector<QueryTile> tiles;
-  for (int kv_head = 0; kv_head < op.cache.heads; ++kv_head) {
-    for (int request = 0; request < op.sequences.count; ++request) {
-      const int rows = op.rows_of(request).size();
-      for (int row = 0; row < rows; row += kTileRows)
-        tiles.push_back({request, kv_head, {row, std::min(row + kTileRows, rows)}});
-    }
+  const int requests = op.sequences.count;
+  int tiles = 0;
+  for (int request = 0; request < requests; ++request) {
+    tiles = std::max(tiles, ceil_div(op.rows.of(request).size(), kTileRows));
   }
-  parallel_for(threads_, std::ssize(tiles), [&](int64_t index) { attend(op, sgemm_, tiles[index]); });
+  // KV heads come first, so that threads get equal shares of a causal prompt.
+  parallel_for(threads_, op.cache.heads * requests * tiles, [&](int task) {
+    const int request = task / tiles % requests;
+    const Range rows =
+        intersection({0, op.rows.of(request).size()}, Range{0, kTileRows}.moved(task % tiles * kTileRows));
+    if (rows.size() > 0) attend(op, {request, task / tiles / requests, rows});
+  });
 }
 
 }  // namespace dspark::cpu

@@ -5,21 +5,22 @@
 #include "base/parallel.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/floats.h"
+#include "kernels/cpu/gemm.h"
 #include "kernels/cpu/quants.h"
+#include "kernels/cpu/vector_math.h"
 
 namespace dspark::cpu {
 namespace {
 
-/// One row of the input, as the GEMM sees it.
-void read_input(const Linear& op, int row, std::span<float> values) {
-  if (op.reads_quants()) {
-    decode(op.in.fp8, row, values);
-    return;
-  }
-  widen(op.in.row(row), op.in.cols, values.data());
-  if (op.weight.format != WeightFormat::kFp8) return;
-  for (int group = 0; group < (op.in_group_stride() == 0 ? 1 : op.weight.groups); ++group) {
-    round_to_fp8(values.subspan(group * op.in_group_stride(), op.weight.inputs));
+/// One row of the input as the GEMM sees it, with a block of `out` for each group that has its own.
+void read_input(const Linear& op, int row, std::span<float> out) {
+  const Scratch<float> values(op.in.cols);
+  op.reads_quants() ? decode(op.in.fp8, row, values) : widen(op.in.row(row), op.in.cols, values.data());
+  const int width = interleaved_width(op.weight);
+  for (int group = 0; group * width < std::ssize(out); ++group) {
+    const std::span<float> own = values.subspan(group * op.in_group_stride(), op.weight.inputs);
+    if (op.weight.format == WeightFormat::kFp8 && !op.reads_quants()) round_to_fp8(own);
+    interleave(own, op.weight.format, &out[group * width]);
   }
 }
 
@@ -29,40 +30,49 @@ int rows_of(const Linear& op) { return op.routing ? op.routing.starts[op.weight.
 }  // namespace
 
 void CpuDevice::run(const Linear& op) {
-  constexpr int kTileOutputs = 64;
+  // So many rows stay in the L2 cache while the weights pass by.
+  constexpr int kChunkRows = 96;
   const Weight& weight = op.weight;
   const Routing& routing = op.routing;
-  const Floats in(rows_of(op), op.in.cols);
+  const int width = interleaved_width(weight);
+  const bool shares_input = op.in_group_stride() == 0;
+  const Floats in(rows_of(op), shares_input ? width : weight.groups * width);
   parallel_for(threads_, rows_of(op), [&](int row) { read_input(op, row, in.row(row)); });
 
-  const int tiles = ceil_div(weight.outputs, kTileOutputs);
-  parallel_for(threads_, int64_t{weight.groups} * tiles, [&](int64_t task) {
-    const auto group = static_cast<int>(task / tiles);
-    const int first = static_cast<int>(task % tiles) * kTileOutputs;
-    const Range tile{first, std::min(first + kTileOutputs, weight.outputs)};
-    const Range rows = routing ? Range{routing.starts[group], routing.starts[group + 1]} : Range{0, op.in.rows};
+  const int blocks = ceil_div(weight.outputs, kGemmOutputs);
+  const int chunks = routing ? 1 : ceil_div(op.in.rows, kChunkRows);
+  parallel_for(threads_, int64_t{weight.groups} * chunks * blocks, [&](int64_t task) {
+    const auto group = static_cast<int>(task / blocks / chunks);
+    const int first = static_cast<int>(task % blocks) * kGemmOutputs;
+    const Range outputs{first, std::min(first + kGemmOutputs, weight.outputs)};
+    const Range rows = routing ? Range{routing.starts[group], routing.starts[group + 1]}
+                               : even_part(op.in.rows, static_cast<int>(task / blocks % chunks), chunks);
     if (rows.size() == 0) return;
 
-    const Floats sums(rows.size(), tile.size());
-    const int first_input = group * op.in_group_stride();
-    sgemm_.add_tile(in.view().row_range(rows).columns({first_input, first_input + weight.inputs}), weight, group, tile,
-                    sums.view());
+    const Floats sums(rows.size(), kGemmOutputs);
+    multiply(in.view().row_range(rows).columns(Range{0, width}.moved(shares_input ? 0 : group * width)), weight, group,
+             outputs, sums.view());
     for (int row = 0; row < rows.size(); ++row) {
-      write_rounded(sums.row(row), op.out.row(rows.begin + row) + group * op.out_group_stride() + first);
+      write_rounded(sums.row(row).first(outputs.size()),
+                    op.out.row(rows.begin + row) + group * op.out_group_stride() + first);
     }
   });
 }
 
 void CpuDevice::run(const GatedLinear& op) {
-  const Linear product{op.in, op.weight, op.scratch, op.routing};
-  run(product);
-  parallel_for(threads_, rows_of(product), [&](int row) {
-    const Floats both(op.scratch.row_range({row, row + 1}));
-    const std::span<float> gates = both.row(0).first(op.out.cols);
-    for (int col = 0; col < op.out.cols; ++col) {
-      gates[col] = to_float(to_bf16(op.gate(gates[col], both.row(0)[op.out.cols + col])));
+  const Linear gemm{op.in, op.weight, op.scratch, op.routing};
+  run(gemm);
+  parallel_for(threads_, rows_of(gemm), [&](int row) {
+    const Bf16* gates = op.scratch.row(row);
+    const Bf16* ups = gates + op.out.cols;
+    const GateFunction gate = op.gate;
+    const Scratch<float> values(op.out.cols);
+    std::transform(gates, ups, values.begin(), [](Bf16 value) { return -to_float(value); });
+    exponentiate(values);
+    for (size_t col = 0; col < values.size(); ++col) {
+      values[col] = to_float(to_bf16(gate(to_float(gates[col]), to_float(ups[col]), values[col])));
     }
-    write(gates, op.out, row);
+    write(values, op.out, row);
   });
 }
 

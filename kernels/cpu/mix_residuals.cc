@@ -25,10 +25,10 @@ void mix(const MixResiduals& op, int row) {
     residual[i] = to_bf16(to_float(op.sum.row(row)[i]) + (op.epilogue.starts_residual ? 0 : to_float(residual[i])));
   }
 
-  std::vector<float> scores(op.candidates());
+  const Scratch<float> scores(op.candidates());
   for (int c = 0; c < op.candidates(); ++c) scores[c] = score(op, op.candidate(row, c));
   const float highest = std::ranges::max(scores);
-  std::vector<float> mixed(op.sum.cols);
+  const Scratch<float> mixed(op.sum.cols);
   float total = 0;
   for (int c = 0; c < op.candidates(); ++c) {
     const float weight = std::exp(scores[c] - highest);

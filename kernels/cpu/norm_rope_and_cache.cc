@@ -11,7 +11,7 @@ namespace dspark::cpu {
 void CpuDevice::run(const NormRopeAndCache& op) {
   parallel_for(threads_, op.rows.count, [&](int row) {
     const Rotor rotor(op.rope, op.rows.positions[row]);
-    std::vector<float> values(op.cache.head_dim);
+    const Scratch<float> values(op.cache.head_dim);
     for (int index = 0; index < op.heads_per_row(); ++index) {
       const NormRopeAndCache::Head head = op.head(row, index);
       for (size_t i = 0; i < values.size(); ++i) {

@@ -2,34 +2,31 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "kernels/cpu/vector_math.h"
 
 namespace dspark::cpu {
 
-void OnlineSoftmax::absorb(const Sgemm& sgemm, Matrix<const float> queries, Matrix<const float> keys,
-                           Matrix<const float> values, const std::function<Range(int)>& visible) {
-  const Floats scores(queries.rows, keys.rows);
-  sgemm.add_transposed(queries, keys, scores.view());
-  for (int query = 0; query < queries.rows; ++query) {
-    const Range seen = intersection({0, keys.rows}, visible(query));
-    const std::span<float> row = scores.row(query);
-    std::ranges::fill(row.first(seen.begin), 0.0F);
-    std::ranges::fill(row.subspan(seen.end), 0.0F);
-    if (seen.size() > 0) exponentiate(query, row.subspan(seen.begin, seen.size()));
-  }
-  sgemm.add(scores.view(), values, output_.view());
+OnlineSoftmax::OnlineSoftmax(int queries, int value_width, float scale)
+    : scale_(scale), rows_(queries), output_(queries, value_width) {
+  for (Row& row : rows_) row.max = -std::numeric_limits<float>::infinity();
 }
 
-void OnlineSoftmax::exponentiate(int query, std::span<float> scores) {
-  auto& [max, sum] = rows_[query];
-  const float new_max = std::max(max, std::ranges::max(scores));
-  const float rescale = std::exp(scale_ * (max - new_max));
+void OnlineSoftmax::weigh(int query, std::span<float> scores, Range seen) {
+  std::ranges::fill(scores.first(seen.begin), 0.0F);
+  std::ranges::fill(scores.subspan(seen.end), 0.0F);
+  if (seen.size() == 0) return;
+  scores = scores.subspan(seen.begin, seen.size());
+
+  const auto [old_max, old_sum] = rows_[query];
+  const float max = std::max(old_max, std::ranges::max(scores));
+  const float rescale = std::exp(scale_ * (old_max - max));
   for (float& value : output_.row(query)) value *= rescale;
-  sum *= rescale;
-  max = new_max;
-  for (float& score : scores) {
-    score = std::exp(scale_ * (score - max));
-    sum += score;
-  }
+  for (float& score : scores) score = scale_ * (score - max);
+  exponentiate(scores);
+  rows_[query] = {max, std::accumulate(scores.begin(), scores.end(), old_sum * rescale)};
 }
 
 void OnlineSoftmax::finish(int query, Bf16* out) const {

@@ -1,37 +1,38 @@
 #pragma once
 
-#include <functional>
-#include <limits>
-#include <vector>
-
 #include "kernels/cpu/floats.h"
-#include "kernels/cpu/sgemm.h"
+#include "kernels/cpu/gemm.h"
 
 namespace dspark::cpu {
 
 /// Attention for a tile of queries, taken a page of keys at a time.
 class OnlineSoftmax {
  public:
-  OnlineSoftmax(int queries, int value_width, float scale)
-      : scale_(scale), rows_(queries), output_(queries, value_width) {}
+  OnlineSoftmax(int queries, int value_width, float scale);
 
   /// `visible(query)` says which of these keys it sees, and may reach past both ends.
-  void absorb(const Sgemm& sgemm, Matrix<const float> queries, Matrix<const float> keys, Matrix<const float> values,
-              const std::function<Range(int)>& visible);
+  void absorb(Matrix<const float> queries, Matrix<const float> keys, Matrix<const float> values, const auto& visible) {
+    const Floats scores(queries.rows, keys.rows);
+    add_product_transposed(queries, keys, scores.view());
+    for (int query = 0; query < queries.rows; ++query) {
+      weigh(query, scores.row(query), intersection({0, keys.rows}, visible(query)));
+    }
+    add_product(scores.view(), values, output_.view());
+  }
   /// A query that saw no key gives zeros.
   void finish(int query, Bf16* out) const;
 
  private:
   struct Row {
-    float max = -std::numeric_limits<float>::infinity();
-    float sum = 0;
+    float max;
+    float sum;
   };
 
   /// Turns scores into probabilities that are not yet normalised, and rescales what the query has summed so far.
-  void exponentiate(int query, std::span<float> scores);
+  void weigh(int query, std::span<float> scores, Range seen);
 
   float scale_;
-  std::vector<Row> rows_;
+  Scratch<Row> rows_;
   Floats output_;
 };
 

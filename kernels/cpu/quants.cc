@@ -1,52 +1,15 @@
 #include "kernels/cpu/quants.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <cmath>
-#include <cstring>
-#include <vector>
 
 #include "base/minifloats.h"
-#include "kernels/mxfp4_word.h"
+#include "kernels/cpu/scratch.h"
 
 namespace dspark::cpu {
 namespace {
 
-template <WeightFormat kFormat>
-constexpr auto kPlaces = [] {
-  std::array<uint8_t, kScaleRun> places{};
-  for (int col = 0; col < kScaleRun; ++col) places[col] = quant_place(kFormat, col);
-  return places;
-}();
-
 float value_of(E4m3 code) { return kE4m3Values[code.bits]; }
-
-void decode_mxfp4_run(const uint8_t* quants, ScaleWord scales, float* out) {
-  std::array<uint32_t, kScaleRun / 8> words;
-  std::memcpy(words.data(), quants, sizeof words);
-  for (uint32_t& word : words) word = gather_mxfp4(word);
-  for (int first = 0; first < kScaleRun; first += kMxfp4Block, scales >>= 8) {
-    const float scale = std::ldexp(1.0F, static_cast<int>(scales & 0xFF) - 127);
-    for (int col = first; col < first + kMxfp4Block; ++col) {
-      const int place = kPlaces<WeightFormat::kMxfp4>[col];
-      out[col] = kE2m1Values[words[place / 8] >> (place % 8 * 4) & 15] * scale;
-    }
-  }
-}
-
-void decode_run(WeightFormat format, const uint8_t* quants, ScaleWord word, float* out) {
-  const auto scale = std::bit_cast<float>(word);
-  if (format == WeightFormat::kMxfp4) {
-    decode_mxfp4_run(quants, word, out);
-  } else if (format == WeightFormat::kFp8) {
-    for (int col = 0; col < kScaleRun; ++col) out[col] = value_of({quants[col]}) * scale;
-  } else {
-    for (int col = 0; col < kScaleRun; ++col) {
-      out[col] = static_cast<float>(static_cast<int8_t>(quants[kPlaces<WeightFormat::kInt8>[col]])) * scale;
-    }
-  }
-}
 
 /// Calls `visit(index, run, largest magnitude)` for each run of `values`.
 template <class T, class Visit>
@@ -64,18 +27,6 @@ void for_each_run(std::span<T> values, Visit visit) {
 
 void widen(const Bf16* values, int count, float* out) {
   std::transform(values, values + count, out, [](Bf16 value) { return to_float(value); });
-}
-
-void decode(const Weight& weight, int group, int output, Range inputs, float* out) {
-  const std::byte* row = weight.row(group, output);
-  if (!weight.is_quantised()) {
-    widen(reinterpret_cast<const Bf16*>(row) + inputs.begin, inputs.size(), out);
-    return;
-  }
-  for (int col = inputs.begin; col < inputs.end; col += kScaleRun, out += kScaleRun) {
-    decode_run(weight.format, reinterpret_cast<const uint8_t*>(row) + col * bits_per_value(weight.format) / 8,
-               weight.scales[weight.scale_index(group, output, col / kScaleRun)], out);
-  }
 }
 
 void quantise(std::span<const float> values, const Fp8Rows& out, int row) {
@@ -105,9 +56,9 @@ void write_latent(const Bf16* latent, const LatentCache& cache, const LatentRow&
     std::copy_n(latent, cache.latent_width, row.latent());
     return;
   }
-  std::vector<float> values(cache.latent_width);
+  const Scratch<float> values(cache.latent_width);
   widen(latent, cache.latent_width, values.data());
-  for_each_run(std::span(values), [&](int index, std::span<float> run, float largest) {
+  for_each_run(std::span<float>(values), [&](int index, std::span<float> run, float largest) {
     const float scale = row.scales[index] = cache_scale(largest);
     std::ranges::transform(run, row.quants() + index * kScaleRun, [scale](float v) { return to_e4m3(v / scale); });
   });

@@ -4,15 +4,11 @@
 
 #include "kernels/activation.h"
 #include "kernels/cache.h"
-#include "kernels/weight.h"
 
-// The CPU's conversions between floats and the formats of weights, activations and cache rows.
+// The CPU's conversions between floats and the formats of activations and cache rows.
 namespace dspark::cpu {
 
 void widen(const Bf16* values, int count, float* out);
-
-/// `inputs` begins on a run's edge, and `out` has room for whole runs.
-void decode(const Weight& weight, int group, int output, Range inputs, float* out);
 
 void quantise(std::span<const float> values, const Fp8Rows& out, int row);
 void decode(const Fp8Rows& in, int row, std::span<float> out);

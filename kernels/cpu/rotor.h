@@ -4,8 +4,8 @@
 #include <complex>
 #include <numbers>
 #include <span>
-#include <vector>
 
+#include "kernels/cpu/scratch.h"
 #include "kernels/rope.h"
 
 namespace dspark::cpu {
@@ -34,7 +34,7 @@ class Rotor {
 
  private:
   Rope rope_;
-  std::vector<std::complex<float>> factors_;
+  Scratch<std::complex<float>> factors_;
 };
 
 }  // namespace dspark::cpu

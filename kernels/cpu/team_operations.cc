@@ -2,6 +2,7 @@
 #include "base/parallel.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/serial_team.h"
+#include "kernels/ops/admit_drafts.h"
 #include "kernels/ops/plan_pass.h"
 #include "kernels/ops/plan_round.h"
 #include "kernels/ops/sampling.h"
@@ -17,6 +18,7 @@ void run_jobs(int threads, const auto& op) {
 
 // A plan is written before a sleeping thread would wake.
 void CpuDevice::run(const PlanRound& op) { run_jobs(1, op); }
+void CpuDevice::run(const AdmitDrafts& op) { run_jobs(1, op); }
 void CpuDevice::run(const PlanPass& op) { run_jobs(1, op); }
 void CpuDevice::run(const CommitPass& op) { run_jobs(1, op); }
 

@@ -3,11 +3,12 @@
 #include <functional>
 #include <limits>
 #include <numeric>
-#include <vector>
 
 #include "base/parallel.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/scratch.h"
 #include "kernels/cpu/serial_team.h"
+#include "kernels/cpu/vector_math.h"
 
 namespace dspark::cpu {
 namespace {
@@ -19,10 +20,12 @@ Candidate best_of(const Bf16* logits, Range tokens) {
 /// Of weights whose greatest is 1.
 float least_kept(std::span<const float> weights, const Truncation& truncation) {
   if (truncation.top_k == 0 && truncation.top_p == 1) return truncation.min_p;
-  std::vector<float> sorted(weights.begin(), weights.end());
+  const Scratch<float> copy(std::ssize(weights));
+  std::span<float> sorted = copy;
+  std::ranges::copy(weights, sorted.begin());
   std::ranges::sort(sorted, std::greater());
   if (truncation.top_k > 0 && truncation.top_k < std::ssize(sorted)) {
-    sorted.erase(std::ranges::upper_bound(sorted, sorted[truncation.top_k - 1], std::greater()), sorted.end());
+    sorted = {sorted.begin(), std::ranges::upper_bound(sorted, sorted[truncation.top_k - 1], std::greater())};
   }
   const double wanted = truncation.top_p * std::accumulate(sorted.begin(), sorted.end(), 0.0);
   double held = 0;
@@ -38,7 +41,8 @@ void take_softmax(const Softmax& op, int row) {
     std::ranges::fill(weights, std::numeric_limits<float>::quiet_NaN());
     return;
   }
-  for (int i = 0; i < op.logits.cols; ++i) weights[i] = std::exp((to_float(logits[i]) - highest) / op.temperature);
+  for (int i = 0; i < op.logits.cols; ++i) weights[i] = (to_float(logits[i]) - highest) / op.temperature;
+  exponentiate(weights);
   const float least = least_kept(weights, op.truncation);
   std::ranges::replace_if(weights, [&](float weight) { return weight < least; }, 0.0F);
   const auto total = static_cast<float>(std::accumulate(weights.begin(), weights.end(), 0.0));

@@ -43,6 +43,7 @@ target_sources(dspark_kernels PRIVATE
   side_stream.cc
   survey.cc
   team_operations.cu
+  tiled_linear.cu
   common/token_tiles.cu
   verification.cu
   hopper/linear_tiling.cc

@@ -82,7 +82,8 @@ CudaDevice::CudaDevice(int index, Seconds timeout, KernelSet kernels, bool batch
              .dependent_launch = may_start_early && kernels_await_predecessors(),
              .hopper = kernels == KernelSet::kAuto && attribute(cudaDevAttrComputeCapabilityMajor, index) == 9,
              .batch_invariant = batch_invariant};
-  blas_.emplace(handle, arena_.array<std::byte>(Blas::kWorkspaceBytes));
+  workspace_ = {arena_.array<std::byte>(Blas::kWorkspaceBytes), Blas::kWorkspaceBytes};
+  blas_.emplace(handle, workspace_.data());
   scratch_ = arena_.array<std::byte>(std::max(kScratchBytes, even_parts_bytes(stream_.sm_count)));
   markov_barrier_ = arena_.array<uint32_t>(1);
 }

@@ -36,6 +36,7 @@ class CudaDevice final : public Device {
   void run(const GqaAttention& op) override;
   void run(const GatherTaps& op) override;
   void run(const PlanRound& op) override;
+  void run(const AdmitDrafts& op) override;
   void run(const PlanPass& op) override;
   void run(const CommitPass& op) override;
   void run(const WeighLogits& op) override;
@@ -89,6 +90,8 @@ class CudaDevice final : public Device {
   /// Made for the first Overlap.
   std::optional<SideStream> side_;
   Arena arena_{*this};
+  /// For a GEMM's partial sums, ours or cuBLASLt's.
+  std::span<std::byte> workspace_;
   std::optional<Blas> blas_;
   /// For what lives only within one operation: attention's parts, or a GEMM's tiles or quantised input.
   std::byte* scratch_ = nullptr;

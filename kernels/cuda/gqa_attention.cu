@@ -105,8 +105,7 @@ auto* launcher_for(int head_dim) {
 
 void gqa_attention(const Stream& stream, const GqaLaunch& split) {
   const int head_dim = split.op.cache.head_dim;
-  (split.op.prompts.empty() ? launcher_for<kQueryTile>(head_dim) : launcher_for<kPromptQueryTile>(head_dim))(stream,
-                                                                                                             split);
+  (split.op.is_prefill ? launcher_for<kPromptQueryTile>(head_dim) : launcher_for<kQueryTile>(head_dim))(stream, split);
 }
 
 }  // namespace dspark::cuda

@@ -25,6 +25,8 @@ bool kernels_await_predecessors();
 inline constexpr int kMaxFewRows = 16;
 /// With a `gate`, the weight's two halves give one output, as in GatedLinear. `scratch` is for deal_rows().
 void linear(const Stream& stream, const Linear& op, std::optional<GateFunction> gate, std::byte* scratch);
+/// For quantised weights, without a routing.
+void tiled_linear(const Stream& stream, const Linear& op, std::span<std::byte> workspace);
 /// out = function(first half of a row, its second half).
 void gate(const Stream& stream, GateFunction function, Matrix<const Bf16> gate_up, const Activation<Bf16>& out);
 void quantise(const Stream& stream, const Quantise& op);
@@ -37,7 +39,7 @@ void norm_rope_and_cache(const Stream& stream, const NormRopeAndCache& op);
 constexpr int portable_gqa_blocks_per_sm(int head_dim) { return head_dim <= 64 ? kMostGqaBlocksPerSm : 3; }
 void gqa_attention(const Stream& stream, const GqaLaunch& split);
 /// `out` has a row for each row of each block.
-void merge_attention(const Stream& stream, const KeySplit& split, Matrix<Bf16> out);
+void merge_attention(const Stream& stream, const KeySplit& split, QueryRows rows, Matrix<Bf16> out);
 void markov_chain(const Stream& stream, const MarkovChain& op);
 void rescore(const Stream& stream, const Rescore& op);
 void emit_drafts(const Stream& stream, const EmitDrafts& op);

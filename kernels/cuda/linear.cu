@@ -1,6 +1,6 @@
 // The portable GEMM, for a round of one or two requests, which is bound by reading the weights. Several warps share
-// 16 weight rows and take turns along them, so that a block reads long runs of each row. It also takes what cuBLASLt
-// cannot, 16 tokens at a time; the order of a sum depends on the weight alone.
+// 16 weight rows and take turns along them, so that a block reads long runs of each row. It also takes routed rows,
+// and all under batch invariance, 16 tokens at a time: the order of a sum depends on the weight alone.
 
 #include <algorithm>
 #include <bit>

@@ -34,18 +34,19 @@ struct Mixture {
   }
 };
 
-__global__ __launch_bounds__(kThreads) void merge_attention_kernel(const KeySplit split, const Matrix<Bf16> out,
-                                                                   int team_size) {
+__global__ __launch_bounds__(kThreads) void merge_attention_kernel(const KeySplit split, const QueryRows query_rows,
+                                                                   const Matrix<Bf16> out, int team_size) {
   let_successor_start();
   const auto request = static_cast<int>(blockIdx.y);
   const Range sharers = split.sharers_of(request);
+  const Range rows = query_rows.of(request);
   wait_for_predecessor();
   if (sharers.size() == 1) return;
 
   const int width = split.value_width;
   const auto thread = static_cast<int>(blockIdx.x * kThreads + threadIdx.x);
   const int offset = thread / team_size * kVectorWidth;  // within [query_rows, value_width]
-  const bool real = offset < split.query_rows * width;
+  const bool real = offset < rows.size() * out.cols;
   Mixture total;
   for (int first = sharers.begin + thread % team_size; real && first < sharers.end; first += kPartsAtOnce * team_size) {
     float log_sums[kPartsAtOnce];
@@ -63,20 +64,20 @@ __global__ __launch_bounds__(kThreads) void merge_attention_kernel(const KeySpli
   for (int distance = 1; distance < team_size; distance *= 2) total.add(total.of_lane(distance));
 
   if (real && thread % team_size == 0) {
-    store_vector(out.row(request * (out.rows / split.sequences.count) + offset / out.cols) + offset % out.cols,
+    store_vector(out.row(rows.begin + offset / out.cols) + offset % out.cols,
                  (total.sum * (total.weight == 0 ? 0 : 1 / total.weight)).rounded());
   }
 }
 
 }  // namespace
 
-void merge_attention(const Stream& stream, const KeySplit& split, Matrix<Bf16> out) {
+void merge_attention(const Stream& stream, const KeySplit& split, QueryRows rows, Matrix<Bf16> out) {
   const auto usual_parts =
       static_cast<unsigned>(split.fixed_sharers != 0 ? split.fixed_sharers : split.workers / split.sequences.count);
   const auto team_size = static_cast<int>(std::clamp(std::bit_floor(usual_parts / kPartsAtOnce), 1U, 16U));
   const int threads = split.query_rows * split.value_width / kVectorWidth * team_size;
   launch(stream, merge_attention_kernel, {dim3(ceil_div(threads, kThreads), split.sequences.count), kThreads}, split,
-         out, team_size);
+         rows, out, team_size);
 }
 
 }  // namespace dspark::cuda

@@ -32,9 +32,9 @@ __device__ int half() { return warp() / kRowWarps; }
 /// The first of this lane's two queries.
 __device__ int first_query() { return static_cast<int>(blockIdx.x) * kQueryTile + warp() % kRowWarps * 16 + quad(); }
 
-__device__ void load_queries(const MlaAttention& op, int request, HalfQueries& queries) {
-  const Matrix<const Bf16> all{op.queries + int64_t{request} * op.query_rows() * op.cache.row_width(), op.query_rows(),
-                               op.cache.row_width()};
+__device__ void load_queries(const MlaAttention& op, Range rows, HalfQueries& queries) {
+  const Matrix<const Bf16> all{op.queries + int64_t{rows.begin} * op.heads * op.cache.row_width(),
+                               rows.size() * op.heads, op.cache.row_width()};
   const auto pair = [&](int row, int col) {
     return row < all.rows && col < all.cols ? *reinterpret_cast<const uint32_t*>(all.row(row) + col) : 0;
   };
@@ -108,6 +108,8 @@ __device__ void add_values(const Probabilities& probabilities, const KeyTile& ke
 
 __device__ void attend(const MlaLaunch& split, const KeySegment& segment, Shared& shared) {
   const MlaAttention& op = split.op;
+  const Range rows = op.rows.of(segment.request);
+  if (static_cast<int>(blockIdx.x) * kQueryTile >= rows.size() * op.heads) return;
   const int length = op.sequences.lengths[segment.request];
   const int first_page = op.sequences.page_starts[segment.request];
   const Range keys{(segment.pages.begin - first_page) * kPageSize,
@@ -122,7 +124,7 @@ __device__ void attend(const MlaLaunch& split, const KeySegment& segment, Shared
 
   start_loading(keys.begin);
   HalfQueries queries;
-  load_queries(op, segment.request, queries);
+  load_queries(op, rows, queries);
   OnlineSoftmax softmax(op.scale);
   HalfOutput output{};
   for (int key = keys.begin; key < keys.end; key = after(key)) {
@@ -131,9 +133,9 @@ __device__ void attend(const MlaLaunch& split, const KeySegment& segment, Shared
     if (after(key) < keys.end) start_loading(after(key));
     Scores scores{};
     score(queries, tile_at(key), shared, scores);
-    if (!op.mask.shows_all(length, op.block_rows, {key, key + kKeys})) {
-      OnlineSoftmax::mask(scores, 0, op.visible_keys(length - key, first_query()));
-      OnlineSoftmax::mask(scores, 1, op.visible_keys(length - key, first_query() + 8));
+    if (!op.mask.shows_all(length, rows.size(), {key, key + kKeys})) {
+      OnlineSoftmax::mask(scores, 0, op.visible_keys(length - key, rows.size(), first_query()));
+      OnlineSoftmax::mask(scores, 1, op.visible_keys(length - key, rows.size(), first_query() + 8));
     }
     Probabilities probabilities;
     const float first_rescale = softmax.absorb(scores, 0, probabilities);
@@ -143,11 +145,11 @@ __device__ void attend(const MlaLaunch& split, const KeySegment& segment, Shared
   __syncthreads();  // before the next segment's keys arrive
 
   const int part_row = segment.part_row(split, static_cast<int>(blockIdx.y));
-  Bf16* const first_out = split.destination(segment.request * op.query_rows(), part_row);
+  Bf16* const first_out = split.destination(rows.begin * op.heads, part_row);
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const int query = first_query() + 8 * row;
-    const bool real = query < op.query_rows();
+    const bool real = query < rows.size() * op.heads;
     const bool noted = real && part_row >= 0 && half() == 0;
     const float factor = softmax.finish(row, noted ? split.log_sums + part_row + query : nullptr);
     Bf16* out = first_out + query * op.cache.latent_width + half() * kHalfLatent;

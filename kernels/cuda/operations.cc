@@ -18,12 +18,16 @@ bool is_quantised_first(const Linear& op) {
          op.in.rows > kMostRowsQuantisedInGemm;
 }
 
-// These two add in another order than the kernel for few rows.
+// These three add in another order than the kernel for few rows.
 bool is_for_wide_linear(const Stream& stream, const Linear& op, bool gated) {
   return stream.hopper && !stream.batch_invariant && hopper::suits_wide_linear(stream, op, gated);
 }
 bool is_for_head_linear(const Stream& stream, const Linear& op) {
   return stream.hopper && !stream.batch_invariant && hopper::suits_head_linear(op);
+}
+bool is_for_tiled_linear(const Stream& stream, const Linear& op) {
+  return !stream.hopper && !stream.batch_invariant && op.weight.is_quantised() && !op.routing &&
+         op.in.rows > kMaxFewRows;
 }
 
 }  // namespace
@@ -58,6 +62,8 @@ void CudaDevice::run_as_given(const Linear& op) {
     hopper::wide_linear(stream_, op, {});
   } else if (is_for_head_linear(stream_, op)) {
     hopper::head_linear(stream_, op);
+  } else if (is_for_tiled_linear(stream_, op)) {
+    tiled_linear(stream_, op, workspace_);
   } else if (is_for_blas(op, false)) {
     blas_->run(op);
   } else {
@@ -73,7 +79,7 @@ void CudaDevice::run(const GatedLinear& op) {
   const bool wide = is_for_wide_linear(stream_, fused, true);
   // Our kernels cannot write quantised values: a block may have only half a run of gated outputs, too few to know their
   // scale.
-  if (op.out.fp8 || (!wide && is_for_blas(unfused, true))) {
+  if (op.out.fp8 || is_for_tiled_linear(stream_, unfused) || (!wide && is_for_blas(unfused, true))) {
     run(unfused);
     gate(stream_, op.gate, op.scratch, op.out);
   } else if (wide) {
@@ -84,8 +90,10 @@ void CudaDevice::run(const GatedLinear& op) {
 }
 
 void CudaDevice::run(const Overlap& op) {
-  // cuBLASLt's workspace and the scratch memory are the main stream's. A GEMM that needs them fills the GPU anyway.
-  if (std::ranges::any_of(op.aside, [&](const Linear& gemm) { return is_for_blas(gemm, false); })) {
+  // The workspace and the scratch memory are the main stream's. A GEMM that needs them fills the GPU anyway.
+  if (std::ranges::any_of(op.aside, [&](const Linear& gemm) {
+        return is_for_blas(gemm, false) || is_for_tiled_linear(stream_, gemm);
+      })) {
     for (const Linear& gemm : op.aside) run(gemm);
     op.main();
     return;
@@ -108,25 +116,25 @@ void CudaDevice::deal_keys(KeySplit& split, int most_workers, int fixed_sharers,
 
 void CudaDevice::run(const MlaAttention& op) {
   const int width = op.cache.latent_width;
-  MlaLaunch split{{op.sequences, op.query_rows(), width}, op};
+  MlaLaunch split{{op.sequences, op.rows.most * op.heads, width}, op};
   // With many queries, a part costs more to write and merge than a second page to score.
   split.least_pages = split.query_tiles() >= 4 ? 2 : 1;
   deal_keys(split, stream_.sm_count / split.query_tiles(), fixed_mla_parts(op.heads), op.fixed_parts);
   const bool published_shape = width == kMaxGpuLatentWidth && op.cache.row_width() == kMaxGpuCacheRowWidth;
   (stream_.hopper && published_shape ? hopper::mla_attention : mla_attention)(stream_, split);
-  merge_attention(stream_, split, {op.out, op.sequences.count * op.block_rows, op.heads * width});
+  merge_attention(stream_, split, op.rows, {op.out, op.sequences.count * op.rows.most, op.heads * width});
 }
 
 void CudaDevice::run(const GqaAttention& op) {
   const int width = op.cache.head_dim;
   const bool on_hopper = stream_.hopper && op.cache.format == CacheFormat::kBf16 && (width == 64 || width == 128);
-  GqaLaunch split{{op.sequences, op.block_rows() * op.heads.heads, width}, op};
-  if (op.prompts.empty()) {
+  GqaLaunch split{{op.sequences, op.rows.most * op.heads.heads, width}, op};
+  if (!op.is_prefill) {
     const int blocks = stream_.sm_count * (on_hopper ? hopper::kGqaBlocksPerSm : portable_gqa_blocks_per_sm(width));
     deal_keys(split, blocks / split.blocks_per_worker(kQueryTile), fixed_gqa_parts(op.cache.heads), op.fixed_parts);
   }
   (on_hopper ? hopper::gqa_attention : gqa_attention)(stream_, split);
-  if (op.prompts.empty()) merge_attention(stream_, split, op.out);
+  if (!op.is_prefill) merge_attention(stream_, split, op.rows, op.out);
 }
 
 void CudaDevice::run(const MarkovChain& op) {

@@ -36,9 +36,9 @@ struct GqaAttention {
   HeadGroups heads;
   GqaCache cache;  // one layer
   Sequences sequences;
-  /// For prefill: each request's own rows, and the others are not written. If empty, requests have equal blocks of
-  /// rows, and a padding request's output is zero.
-  Segments prompts;
+  QueryRows rows;
+  /// Whether the rows are whole prompts, which have a kernel of their own.
+  bool is_prefill = false;
   float scale = 1;
   AttentionMask mask;
   Matrix<Bf16> out;  // as the queries
@@ -46,11 +46,6 @@ struct GqaAttention {
   std::byte* fixed_parts = nullptr;
   /// A hint: weights that will be read soon. Short contexts leave memory idle, so it can fetch some meanwhile.
   std::span<const std::byte> upcoming;
-
-  constexpr int block_rows() const { return queries.rows / sequences.count; }
-  constexpr Range rows_of(int request) const {
-    return prompts.empty() ? Range{request * block_rows(), (request + 1) * block_rows()} : prompts[request].rows;
-  }
 };
 
 }  // namespace dspark

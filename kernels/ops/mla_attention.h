@@ -7,6 +7,7 @@
 
 #include "kernels/attention.h"
 #include "kernels/cache.h"
+#include "kernels/segment.h"
 
 namespace dspark {
 
@@ -19,25 +20,24 @@ inline constexpr int kMaxGpuCacheRowWidth = 576;
 constexpr int fixed_mla_parts(int heads) { return std::clamp(1024 / heads, 2, 128); }
 
 /// Absorbed latent attention of each request's block over that request's cache rows. A row is the key, and its latent
-/// part the value. Every head of every block row shares them, so the kernels see only `query_rows()` queries.
-/// Nothing past a request's length is used, and a padding request's output is zero.
+/// part the value. Every head of every block row shares them, so the kernels see only rows x heads queries.
+/// Nothing past a request's length is used.
 struct MlaAttention {
-  const Bf16* queries = nullptr;  // [requests, block_rows, heads, latent + rope]
-  int block_rows = 0;
+  const Bf16* queries = nullptr;  // [rows, heads, latent + rope], with room for requests x rows.most
+  QueryRows rows;
   int heads = 0;
   LatentCache cache;  // one layer
   Sequences sequences;
   float scale = 1;
   AttentionMask mask;
-  Bf16* out = nullptr;  // [requests, block_rows, heads, latent]
+  Bf16* out = nullptr;  // [rows, heads, latent]
   /// Only under batch invariance: attention_parts_bytes() for fixed_mla_parts().
   std::byte* fixed_parts = nullptr;
   /// A hint: weights that will be read soon. Short contexts leave memory idle, so it can fetch some meanwhile.
   std::span<const std::byte> upcoming;
 
-  constexpr int query_rows() const { return block_rows * heads; }
   /// Which of a request's `length` keys one of its queries sees. Past the last query, that one repeats.
-  constexpr Range visible_keys(int length, int query) const {
+  constexpr Range visible_keys(int length, int block_rows, int query) const {
     return mask.visible(length, block_rows, std::min(query / heads, block_rows - 1));
   }
 };

@@ -17,6 +17,7 @@ inline constexpr int32_t kAfterLastPass = -1;
 /// What the host says about one request of a target's pass. A padding request has no rows.
 struct Piece {
   uint64_t seed = 0;
+  /// A prompt's. In a pass that verifies, only their number counts: the most that it may get.
   Range rows;
   int32_t position = 0;
   /// Which of the open requests it is.
@@ -36,8 +37,10 @@ struct DecodingState {
 /// Derives all that a target's pass reads. As PlanRound, it lets no successor start early.
 struct PlanPass {
   std::span<const Piece> pieces;
-  /// [sequences], with positions that count from their piece's first.
+  /// Only for prompts: [sequences], with positions that count from their piece's first.
   const BlockSpan* spans = nullptr;
+  /// Only for a pass that verifies: [pieces]. Their rows are packed at its end, so all its padding comes first.
+  const int32_t* row_counts = nullptr;
   PageTables tables;
   DecodingState state;
 
@@ -53,16 +56,22 @@ struct PlanPass {
 
   template <class Team>
   DSPARK_HOST_DEVICE void run(const Team& team, int job) const {
+    const int request = job < blocks.jobs() ? job % blocks.sequences : job - blocks.jobs();
+    const Range packed = row_counts != nullptr ? packed_rows(team, request) : Range{};
     if (job < blocks.jobs()) {
       blocks.write(team, job, tables, [&](int sequence) {
-        BlockSpan span = spans[sequence];
+        // Of another sequence, only the positions are read.
+        BlockSpan span =
+            row_counts != nullptr
+                ? BlockSpan{sequence, {request == 0 ? 0 : packed.begin, packed.end}, {0, row_counts[sequence]}}
+                : spans[sequence];
         span.positions = span.positions.moved(position_of(pieces[span.request]));
         return span;
       });
       return;
     }
-    const int request = job - blocks.jobs();
-    const Piece piece = pieces[request];
+    Piece piece = pieces[request];
+    if (row_counts != nullptr) piece.rows = packed;
     team.for_each(tokens != nullptr ? piece.rows.size() : 0, [&](int i) {
       tokens[piece.rows.begin + i] = i == 0 ? state.anchors[piece.state] : state.drafts.row(piece.state)[i - 1];
     });
@@ -76,6 +85,13 @@ struct PlanPass {
   }
 
  private:
+  template <class Team>
+  DSPARK_HOST_DEVICE Range packed_rows(const Team& team, int request) const {
+    const int later = static_cast<int>(pieces.size()) - 1 - request;
+    const int end = blocks.rows - team.sum(later, [&](int i) { return row_counts[request + 1 + i]; });
+    return {end - row_counts[request], end};
+  }
+
   constexpr int position_of(const Piece& piece) const {
     return piece.position == kAfterLastPass ? state.lengths[piece.state] : piece.position;
   }

@@ -12,21 +12,20 @@
 
 namespace dspark {
 
-/// The drafts of a pass, and which rows of logits judge them. Each request has `rows_each` of those, for the last rows
-/// of its segment; a shorter segment leaves the first ones unused. With one each, there are no drafts.
+/// The drafts of a pass, and which rows of logits judge them.
 struct Proposals {
   Segments segments;
-  const int32_t* tokens = nullptr;  // of every row of the pass
-  int rows_each = 1;
+  /// Of every row of the pass, each of which has its logits. Null for prompts, which have one row of logits each.
+  const int32_t* tokens = nullptr;
 
   constexpr int requests() const { return static_cast<int>(segments.size()); }
   /// -1 for a padding request.
-  constexpr int drafts(int request) const { return std::min(segments[request].rows.size(), rows_each) - 1; }
-  constexpr int32_t draft(int request, int index) const {
-    return tokens[segments[request].rows.end - drafts(request) + index];
-  }
+  constexpr int drafts(int request) const { return tokens != nullptr ? segments[request].rows.size() - 1 : 0; }
+  constexpr int32_t draft(int request, int index) const { return tokens[row(request, index) + 1]; }
   /// The row that predicts draft `index`, or the token after the last draft.
-  constexpr int row(int request, int index) const { return (request + 1) * rows_each - 1 - drafts(request) + index; }
+  constexpr int row(int request, int index) const {
+    return tokens != nullptr ? segments[request].rows.begin + index : request;
+  }
 };
 
 /// Finds each row's highest logit in one rank's share of the vocabulary.

@@ -29,7 +29,7 @@ void on_bus_error(int /*signal*/, siginfo_t* fault, void* /*context*/) {
 
 }  // namespace
 
-// Handlers, not a blocked mask and sigwait: libraries such as OpenBLAS start threads before main could block anything.
+// Handlers, not a blocked mask and sigwait: a library may start threads before main could block anything.
 void catch_signals() {
   std::signal(SIGINT, [](int) {
     interrupted = true;

@@ -32,7 +32,7 @@ void DraftHeads::forward(const Pass& pass, const Activations& a) const {
   const Phase phase("heads");
   const Batch& batch = pass.batch;
   const int requests = batch.blocks.sequences.count;
-  const int block_rows = batch.blocks.rows_each();
+  const int block_rows = batch.blocks.queries.most;
   const int drafts = batch.drafts;
 
   const bool samples = batch.samplers != nullptr;

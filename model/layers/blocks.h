@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kernels/attention.h"
@@ -10,22 +11,24 @@
 
 namespace dspark {
 
-/// A pass's rows, as arrays on the device: equally many for each of `sequences`, which end with them. Counts include
+/// A pass's rows, as arrays on the device: those of each of `sequences` are its last. Counts include
 /// padding, and a block that is not full has its padding first.
 struct Blocks {
   Rows rows;
   const int32_t* tokens = nullptr;
   /// Under the first page table. Those under the others follow in the same arrays.
   Sequences sequences;
-  /// Only for attention that takes whole prompts: each sequence's own rows, in place of equal blocks.
-  Segments prompts;
+  QueryRows queries;
+  /// Whether attention takes whole prompts.
+  bool is_prefill = false;
 
+  /// In equal blocks.
   static Blocks of(const BlockPlan& plan, const int32_t* tokens) {
-    return {
-        {plan.rows, plan.positions, plan.slots}, tokens, {plan.sequences, plan.lengths, plan.page_starts, plan.pages}};
+    return {{plan.rows, plan.positions, plan.slots},
+            tokens,
+            {plan.sequences, plan.lengths, plan.page_starts, plan.pages},
+            {plan.rows / std::max(plan.sequences, 1)}};
   }
-
-  int rows_each() const { return rows.count / sequences.count; }
 
   Blocks under_table(int table) const {
     Blocks view = *this;

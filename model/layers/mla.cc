@@ -130,7 +130,7 @@ void Mla::forward(Operations& ops, const CacheMemory& memory, const Blocks& bloc
                        .rotated_queries = a.absorbed_queries});
   ops.run(Linear{a.queries, absorb_keys_, a.absorbed_queries});
   ops.run(MlaAttention{.queries = a.absorbed_queries.data,
-                       .block_rows = blocks.rows_each(),
+                       .rows = blocks.queries,
                        .heads = shard_.own.heads,
                        .cache = cache,
                        .sequences = blocks.sequences,

@@ -32,7 +32,7 @@ struct TargetPass {
   DeltaForm form = DeltaForm::kRecurrent;
 
   Blocks blocks;
-  /// One for each request. It has one block, unless it is a piece of a prompt in several.
+  /// One for each request. It is one sequence, unless it is a piece of a prompt in several blocks.
   Segments segments;
   /// Only for prompts, which need no other logits: each segment's last row.
   const int32_t* last_rows = nullptr;

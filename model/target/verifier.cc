@@ -39,9 +39,10 @@ Verifier::Verifier(const TargetParts& parts, const Decoding& decoding)
 void Verifier::forward(const TargetPass& pass, Matrix<const Bf16> states, const VerifierActivations& all) const {
   const Phase phase("verifier");
   Operations& ops = pass.ops;
-  const Proposals proposals{pass.segments, pass.blocks.tokens, pass.last_rows != nullptr ? 1 : pass.blocks.rows_each()};
-  const VerifierActivations a = all.first_rows(proposals.requests() * proposals.rows_each);
-  if (pass.last_rows != nullptr) {
+  const bool prompts = pass.last_rows != nullptr;
+  const Proposals proposals{pass.segments, prompts ? nullptr : pass.blocks.tokens};
+  const VerifierActivations a = all.first_rows(prompts ? proposals.requests() : states.rows);
+  if (prompts) {
     ops.run(Embed{pass.last_rows, states, {0, states.rows}, a.last_states});
     states = a.last_states;
   }

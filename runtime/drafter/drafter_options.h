@@ -6,13 +6,12 @@
 #include <optional>
 
 #include "dspark/load.h"
+#include "kernels/verify_result.h"
 #include "kernels/weight.h"
 #include "model/drafter/drafter_config.h"
 #include "runtime/engine/runtime_options.h"
 
 namespace dspark {
-
-inline constexpr int kMaxDraftTokens = 64;
 
 /// How drafts are picked for a request with a temperature. Verification is exact either way.
 enum class DraftSampling : uint8_t { kSampled, kGreedy };

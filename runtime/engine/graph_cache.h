@@ -15,7 +15,7 @@ namespace dspark {
 struct PassShape {
   bool samples = false;
   int requests = 0;
-  /// A drafter's context rows in all, or a target's rows for each request.
+  /// In all: a drafter's context rows, or a target's rows.
   int rows = 0;
 
   friend auto operator<=>(PassShape, PassShape) = default;

@@ -102,14 +102,6 @@ std::vector<T> read_list(const Setting& setting, std::string_view example, const
   return list;
 }
 
-template <class Format>
-std::vector<Format> read_formats(const Setting& setting) {
-  return read_list<Format>(setting, "[bf16, fp8]", [](const Setting& item, Format& format) {
-    if (word_of(item).find(',') != std::string::npos) refuse_value(item, "in brackets, as in [bf16, fp8]");
-    read(item, format);
-  });
-}
-
 }  // namespace
 
 bool leaves_unset(const Setting& setting, const Limits& limits) {
@@ -162,7 +154,13 @@ void read(const Setting& setting, std::vector<int>& field, const Limits& limits)
     number = read_integer<int>(item, limits, "a list of them such as [1, 8]");
   });
 }
-void read(const Setting& setting, std::vector<WeightFormat>& field) { field = read_formats<WeightFormat>(setting); }
-void read(const Setting& setting, std::vector<CacheFormat>& field) { field = read_formats<CacheFormat>(setting); }
+
+std::vector<size_t> read_choices(const Setting& setting, std::span<const char* const> names) {
+  const std::string example = fmt::format("[{}]", fmt::join(names.first(2), ", "));
+  return read_list<size_t>(setting, example, [&](const Setting& item, size_t& choice) {
+    if (word_of(item).find(',') != std::string::npos) refuse_value(item, "in brackets, as in " + example);
+    choice = read_choice(item, names);
+  });
+}
 
 }  // namespace dspark

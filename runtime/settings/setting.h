@@ -9,7 +9,6 @@
 
 #include "base/clock.h"
 #include "base/names.h"
-#include "kernels/cache.h"
 
 namespace dspark {
 
@@ -48,16 +47,25 @@ void read(const Setting& setting, uint64_t& field, const Limits& limits);
 void read(const Setting& setting, float& field, const Limits& limits);
 void read(const Setting& setting, Seconds& field, const Limits& limits);
 void read(const Setting& setting, std::vector<int>& field, const Limits& limits);
-void read(const Setting& setting, std::vector<WeightFormat>& field);
-void read(const Setting& setting, std::vector<CacheFormat>& field);
 
 /// The place in `names` of the setting's word.
 size_t read_choice(const Setting& setting, std::span<const char* const> names);
+/// The same for each word of a list.
+std::vector<size_t> read_choices(const Setting& setting, std::span<const char* const> names);
 
 template <class Enum>
   requires std::is_enum_v<Enum>
 void read(const Setting& setting, Enum& field) {
   field = static_cast<Enum>(read_choice(setting, std::span(kNames<Enum>).first(kSettableNames<Enum>)));
+}
+
+template <class Enum>
+  requires std::is_enum_v<Enum>
+void read(const Setting& setting, std::vector<Enum>& field) {
+  field.clear();
+  for (const size_t choice : read_choices(setting, std::span(kNames<Enum>).first(kSettableNames<Enum>))) {
+    field.push_back(static_cast<Enum>(choice));
+  }
 }
 
 /// Whether the setting has no value, or is the word that `limits` has for that.

@@ -19,8 +19,9 @@ DecodingMemory::DecodingMemory(Device& device, int requests, int drafts, bool sa
       on_device_(laid_out(device_words_.data)) {}
 
 DecodingMemory::Report DecodingMemory::laid_out(int32_t* words) const {
-  int32_t* drafts = words + 3 * requests_;
+  int32_t* drafts = words + 4 * requests_;
   return {.verify_results = reinterpret_cast<VerifyResult*>(words),
+          .row_counts = words + 3 * requests_,
           .drafts = {drafts, requests_, drafts_},
           .confidence = {reinterpret_cast<float*>(drafts + requests_ * drafts_), requests_, drafts_},
           .status = reinterpret_cast<StepStatus*>(words + 2 * requests_)};
@@ -38,9 +39,11 @@ DraftOutputs DecodingMemory::draft_outputs(const int32_t* rows) const {
 void DecodingMemory::feed(int row, int32_t anchor, const Draft& draft) {
   device_.patch(anchors_, {{{row, anchor}}});
   std::vector<Patch> tokens;
+  std::vector<Patch> confidence;
   std::vector<Patch> words;
   for (int k = 0; k < std::ssize(draft.tokens); ++k) {
     tokens.push_back({k, draft.tokens[k]});
+    confidence.push_back({k, std::bit_cast<int32_t>(draft.confidence.empty() ? 1 : draft.confidence[k])});
     if (!distributions_) continue;
     const std::vector<TokenProbability> certain{{draft.tokens[k], 1}};
     const std::vector<TokenProbability>& entries = draft.distributions.empty() ? certain : draft.distributions[k];
@@ -52,6 +55,7 @@ void DecodingMemory::feed(int row, int32_t anchor, const Draft& draft) {
     }
   }
   device_.patch(on_device_.drafts.row(row), tokens);
+  device_.patch(reinterpret_cast<int32_t*>(on_device_.confidence.row(row)), confidence);
   device_.patch(reinterpret_cast<int32_t*>(distributions_.row(row)), words);
 }
 

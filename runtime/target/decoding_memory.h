@@ -13,8 +13,10 @@ class DecodingMemory {
  public:
   /// The host's copy after one pass and the drafter's step that followed it.
   struct Report {
-    /// By place in the pass; the others by row.
+    // By place in the pass.
     VerifyResult* verify_results = nullptr;
+    int32_t* row_counts = nullptr;
+    // By row.
     Matrix<int32_t> drafts;
     Matrix<float> confidence;
     StepStatus* status = nullptr;
@@ -27,6 +29,8 @@ class DecodingMemory {
 
   DecodingState state() const { return {lengths_, anchors_, on_device_.drafts}; }
   VerifyResult* verify_results() const { return on_device_.verify_results; }
+  int32_t* row_counts() const { return on_device_.row_counts; }
+  Matrix<const float> confidence() const { return on_device_.confidence; }
   Matrix<const Distribution> distributions() const { return distributions_; }
   /// Where a drafter's step writes, given each request's row.
   DraftOutputs draft_outputs(const int32_t* rows) const;
@@ -39,7 +43,7 @@ class DecodingMemory {
  private:
   /// All lie in one run of words, so that one copy takes them.
   Report laid_out(int32_t* words) const;
-  int words() const { return round_up(requests_ * (3 + 2 * drafts_), 2); }
+  int words() const { return round_up(requests_ * (4 + 2 * drafts_), 2); }
 
   Device& device_;
   int requests_;

@@ -1,6 +1,7 @@
 #include "runtime/target/target.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "runtime/engine/download.h"
 #include "runtime/engine/errors.h"
@@ -29,8 +30,15 @@ void Target::close(int request) {
   sequences_[request].reset();
 }
 
+void Target::pin(int request, int length) {
+  Sequence& sequence = sequences_.at(request).value();
+  sequence.length = length;
+  sequence.is_pinned = true;
+}
+
 TargetEngine::Input Target::input_of(int request, int rows) {
   Sequence& sequence = sequences_.at(request).value();
+  if (sequence.is_pinned) sequence.unread_rows = 0;
   const int position = sequence.unread_rows > 0 ? kAfterLastPass : sequence.length;
   sequence.unread_rows += rows;
   if (sequence.length + sequence.unread_rows > sequence.room())
@@ -46,34 +54,35 @@ void Target::prefill(std::span<const PromptPiece> pieces, const Drafting& drafti
     input.tokens = tokens;
     input.piece.unfinished = is_last ? 0 : 1;
   }
-  enqueue(std::move(inputs), true, drafting);
+  enqueue(std::move(inputs), nullptr, drafting);
 }
 
-void Target::verify(std::span<const Block> blocks, const Drafting& drafting) {
+void Target::verify(std::span<const Block> blocks, const Drafting& drafting, const Admission& admission) {
   std::vector<TargetEngine::Input> inputs;
   inputs.reserve(blocks.size());
   for (const auto [request, drafts] : blocks) inputs.push_back(input_of(request, 1 + drafts));
-  enqueue(std::move(inputs), false, drafting);
+  enqueue(std::move(inputs), &admission, drafting);
 }
 
-void Target::enqueue(std::vector<TargetEngine::Input> inputs, bool prompts, const Drafting& drafting) {
+void Target::enqueue(std::vector<TargetEngine::Input> inputs, const Admission* admission, const Drafting& drafting) {
   if (enqueued_ - read_ == DecodingMemory::kReports)
     fail("more than {} passes wait to be read", DecodingMemory::kReports);
   const auto index = static_cast<int>(enqueued_++ % DecodingMemory::kReports);
   QueuedPass& pass = queue_[index];
-  pass.prompts = prompts;
+  pass.prompts = admission == nullptr;
   pass.inputs = std::move(inputs);
-  pass.is_drafted =
-      drafting && std::ranges::any_of(pass.inputs, [](const auto& input) { return input.piece.unfinished == 0; });
+  pass.is_drafted = drafting.step && !drafting.skips_round &&
+                    std::ranges::any_of(pass.inputs, [](const auto& input) { return input.piece.unfinished == 0; });
 
   engine_->rank().device().activate();
   pass.events[0]->record();
-  engine_->run(pass.inputs, prompts);
+  pass.prompts ? engine_->prefill(pass.inputs) : engine_->verify(pass.inputs, *admission);
+  pass.rows = engine_->taps().rows;
   pass.events[1]->record();
-  if (drafting) {
+  if (drafting.step) {
     DeviceStep step = engine_->drafter_step();
     if (!pass.is_drafted) step.batch = 0;
-    drafting(step);
+    drafting.step(step);
   }
   pass.report = engine_->decoding().report(index);
   pass.events[2]->record();
@@ -84,20 +93,27 @@ PassReport Target::read() {
   engine_->rank().group().wait(*pass.events[2]);
   PassReport report{.target_time = pass.events[1]->since(*pass.events[0]),
                     .drafter_time = pass.events[2]->since(*pass.events[1])};
+  const std::span<const int32_t> counts(pass.report.row_counts, pass.inputs.size());
+  Range rows{0, pass.rows - std::reduce(counts.begin(), counts.end())};
   for (int place = 0; place < std::ssize(pass.inputs); ++place) {
     const Piece& piece = pass.inputs[place].piece;
+    rows = pass.prompts ? piece.rows : Range{rows.end, rows.end + counts[place]};
+    const int kept = report.replies.emplace_back(reply_of(pass, place, rows)).kept;
     Sequence& sequence = sequences_[piece.state].value();
-    sequence.length += report.replies.emplace_back(reply_of(pass, place)).kept;
+    if (sequence.is_pinned) continue;
+    sequence.length += kept;
     sequence.unread_rows -= piece.rows.size();
   }
   return report;
 }
 
-TargetReply Target::reply_of(const QueuedPass& pass, int place) const {
+TargetReply Target::reply_of(const QueuedPass& pass, int place, Range rows) const {
   const Piece& piece = pass.inputs[place].piece;
   const VerifyResult result = pass.report.verify_results[place];
   if (result == kVerifyFailed) throw NonFiniteLogits(place);
-  TargetReply reply{.kept = pass.prompts ? piece.rows.size() : 1 + accepted_by(result), .next = token_of(result)};
+  TargetReply reply{.verified = pass.prompts ? 0 : rows.size() - 1,
+                    .kept = pass.prompts ? rows.size() : 1 + accepted_by(result),
+                    .next = token_of(result)};
   if (pass.is_drafted) {
     const int drafts = pass.report.drafts.cols;
     reply.status = pass.report.status[piece.state];
@@ -107,7 +123,7 @@ TargetReply Target::reply_of(const QueuedPass& pass, int place) const {
   }
   if (read_ < enqueued_) return reply;
 
-  const Range kept = Range{0, reply.kept}.moved(piece.rows.begin);
+  const Range kept = Range{0, reply.kept}.moved(rows.begin);
   reply.taps = engine_->taps();
   reply.taps.data = engine_->buffers().taps.row(kept.begin);
   reply.taps.rows = kept.size();

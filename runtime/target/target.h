@@ -2,6 +2,7 @@
 
 #include <array>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -13,7 +14,9 @@ namespace dspark {
 
 /// What the target made of one request's tokens.
 struct TargetReply {
-  /// How many of them now belong to the request: all of a prompt's, or the anchor and the accepted drafts.
+  /// The drafts that it ran.
+  int verified = 0;
+  /// How many tokens now belong to the request: all of a prompt's, or the anchor and the accepted drafts.
   int kept = 0;
   /// The token that follows those.
   int32_t next = 0;
@@ -45,14 +48,21 @@ class Target {
     bool is_last = true;
   };
 
-  /// A request whose anchor is to run, with so many of the drafts after it.
+  /// A request whose anchor is to run, with up to so many of the drafts after it.
   struct Block {
     int request = 0;
     int drafts = 0;
   };
 
-  /// Enqueues a drafter's step between a pass and its report.
-  using Drafting = std::function<void(DeviceStep)>;
+  /// What a drafter does between a pass and its report.
+  struct Drafting {
+    /// Enqueues its step.
+    std::function<void(DeviceStep)> step;
+    /// Whether it only stores the context.
+    bool skips_round;
+  };
+
+  static constexpr Admission kAllDrafts{std::numeric_limits<int32_t>::max()};
 
   /// Bad files and settings throw an AgreedInputError on every rank.
   Target(const TargetSetup& setup, Communicator& world) : Target(place_alone<TargetSpec>(setup, world)) {}
@@ -70,34 +80,38 @@ class Target {
   /// In whole blocks, the pieces take no more than the spec's `prompt_blocks`.
   void prefill(std::span<const PromptPiece> pieces, const Drafting& drafting = {});
   /// Keeps the drafts that it accepts. Anchors and drafts are those that the last pass and step left, unless fed since.
-  void verify(std::span<const Block> blocks, const Drafting& drafting = {});
+  void verify(std::span<const Block> blocks, const Drafting& drafting = {}, const Admission& admission = kAllDrafts);
   void feed(int request, int32_t anchor, const Draft& draft) { engine_->decoding().feed(request, anchor, draft); }
 
   /// Waits for the oldest pass that has not been read. Throws NonFiniteLogits for its first request with no result.
   PassReport read();
 
-  /// For benchmarks: takes a request back to this length, though its recurrent state stays as it is.
-  void rewind(int request, int length) { sequences_.at(request).value().length = length; }
+  /// For timing: from now on, all of a request's passes start at this length, whatever its cache holds.
+  void pin(int request, int length);
 
  private:
   struct Sequence : CachedSequence {
     uint64_t seed = 0;
     /// The most that the passes which have not been read may add to its length.
     int unread_rows = 0;
+    bool is_pinned = false;
   };
 
   struct QueuedPass {
     bool prompts = false;
     bool is_drafted = false;
     std::vector<TargetEngine::Input> inputs;
+    /// With its padding.
+    int rows = 0;
     DecodingMemory::Report report;
     /// Before the pass, before the drafter's step, and after the report.
     std::array<std::unique_ptr<Event>, 3> events;
   };
 
   TargetEngine::Input input_of(int request, int rows);
-  void enqueue(std::vector<TargetEngine::Input> inputs, bool prompts, const Drafting& drafting);
-  TargetReply reply_of(const QueuedPass& pass, int place) const;
+  /// Without an admission, the inputs are prompts.
+  void enqueue(std::vector<TargetEngine::Input> inputs, const Admission* admission, const Drafting& drafting);
+  TargetReply reply_of(const QueuedPass& pass, int place, Range rows) const;
 
   std::unique_ptr<TargetEngine> engine_;
   /// A request's id is its place here, and the row of its state on the device.

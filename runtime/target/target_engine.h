@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/ops/admit_drafts.h"
 #include "runtime/engine/device_step.h"
 #include "runtime/engine/engine.h"
 #include "runtime/target/decoding_memory.h"
@@ -16,7 +17,7 @@ class TargetEngine final : public Engine<TargetSpec> {
  public:
   /// One request of a pass.
   struct Input {
-    /// Its rows count from 0, and `run` moves them to their place.
+    /// Its rows count from 0, and `prefill` moves them to their place.
     Piece piece;
     const CachedSequence* sequence = nullptr;
     /// Only for a prompt.
@@ -26,8 +27,9 @@ class TargetEngine final : public Engine<TargetSpec> {
   /// For `start`.
   explicit TargetEngine(OpenedModel<TargetSpec>& model);
 
-  /// Enqueues a pass of prompts, or one that verifies.
-  void run(std::span<Input> inputs, bool prompts);
+  // Each enqueues a pass.
+  void prefill(std::span<Input> inputs);
+  void verify(std::span<const Input> inputs, Admission admission);
   /// Enqueues the last pass again, through a benchmark's own hands.
   void enqueue_last_pass(Operations& ops, Group& group) const { enqueue(last_, ops, group); }
 
@@ -43,20 +45,14 @@ class TargetEngine final : public Engine<TargetSpec> {
   struct Layout {
     bool prompts = false;
     int requests = 0;
-    int blocks = 0;
-    int block_rows = 0;
-    /// Whether attention takes each piece as one sequence, and not each of its blocks.
-    bool whole_prompts = false;
-
-    int sequences() const { return whole_prompts ? requests : blocks; }
-    int rows() const { return blocks * block_rows; }
+    int sequences = 0;
+    int rows = 0;
   };
 
-  std::vector<PassShape> captured_shapes() const override;
+  std::vector<PassShape> captured_shapes() const override { return spec().pass_shapes(); }
   void enqueue_captured(PassShape shape) const override;
 
-  Layout layout_of(std::span<const Input> inputs, bool prompts) const;
-  void write(std::span<Input> inputs, Layout layout);
+  void send(std::span<const Input> inputs, Layout layout);
   void enqueue(Layout layout, Operations& ops, Group& group) const;
 
   TargetModel model_;
@@ -66,6 +62,7 @@ class TargetEngine final : public Engine<TargetSpec> {
   Mirror<Piece> pieces_;
   Mirror<BlockSpan> spans_;
   Mirror<int32_t> prompt_tokens_;
+  Mirror<Admission> admission_;
   // What the device makes of that.
   int32_t* tokens_;
   Segment* segments_;

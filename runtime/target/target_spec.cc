@@ -37,6 +37,20 @@ std::unique_ptr<WeightFiles> TargetSpec::open_files(const std::filesystem::path&
   return std::make_unique<WeightFiles>(open_target_files(weights, config, shape, folder));
 }
 
+// A request has 1, 1.5, 2, 3, 4, 6, 8 and so on rows on average, so padding wastes at most a third.
+std::vector<PassShape> TargetSpec::pass_shapes() const {
+  std::vector<PassShape> shapes;
+  for (const int requests : size_buckets(setup.runtime.max_batch)) {
+    const int most = requests * (1 + setup.drafts);
+    for (int rows = requests; rows < most; rows *= 2) {
+      shapes.push_back({.requests = requests, .rows = rows});
+      if (rows > 1 && rows + rows / 2 < most) shapes.push_back({.requests = requests, .rows = rows + rows / 2});
+    }
+    shapes.push_back({.requests = requests, .rows = most});
+  }
+  return shapes;
+}
+
 // Attention takes no more sequences than a batch can have.
 int TargetSpec::prompt_blocks() const {
   return std::min(ceil_div(setup.runtime.prefill_rows, kPromptBlockRows), kMaxBatch);

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "collectives/rank.h"
 #include "model/target/target_model.h"
 #include "model/weights/weight_files.h"
 #include "model/weights/weight_table.h"
+#include "runtime/engine/graph_cache.h"
 #include "runtime/engine/kv_cache.h"
 #include "runtime/engine/memory_use.h"
 #include "runtime/engine/runtime_options.h"
@@ -52,6 +54,8 @@ struct TargetSpec {
   static TargetConfig read_config(const std::filesystem::path& folder) { return read_target_config(folder); }
   std::unique_ptr<Files> open_files(const std::filesystem::path& folder) const;
 
+  /// The shapes that a pass which verifies is padded to, in order. One with a row for each request has no drafts.
+  std::vector<PassShape> pass_shapes() const;
   int prompt_blocks() const;
   int verified_rows() const { return setup.runtime.max_batch * (1 + setup.drafts); }
   int rows() const { return std::max(prompt_blocks() * kPromptBlockRows, verified_rows()); }

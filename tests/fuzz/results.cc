@@ -41,7 +41,8 @@ void read_results(std::string_view input, const ScratchFolder& folder) {
   for (const char* name : {kSummaryFile, kRoundsFile, kJournalFile}) folder.write(name, next_part(input));
   CaptureSet captures({.captures = folder.path(), .prompt_tokens = 1}, two_tap_config());
   Journal journal({.folder = folder.path(), .resume = true}, identity(), {kRoundsFile});
-  const std::vector<bool> finished = resume_replay(journal, captures, kDraftTokens);
+  Traces traces;
+  const std::vector<bool> finished = resume_replay(journal, captures, kDraftTokens, traces);
   if (std::ranges::count(finished, true) == 0) return;
   const ResultJson summary = journal.summary();
   require(summary["requests"] == std::ranges::count(finished, true), "each finished capture counts once");

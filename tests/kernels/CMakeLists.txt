@@ -14,3 +14,4 @@ target_sources(dspark_tests PRIVATE
   rescore_test.cc
   rope_and_cache_test.cc
   verification_test.cc)
+target_link_libraries(dspark_tests PRIVATE hwy::hwy)

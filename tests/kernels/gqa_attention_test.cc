@@ -23,6 +23,8 @@ struct Case {
   int block_rows = 7;
   /// For prefill, each request's own rows.
   std::vector<int> prompt_rows;
+  /// The same, for a pass that verifies: at most `block_rows` each.
+  std::vector<int> packed_rows;
   AttentionMask mask;
   CacheFormat format = CacheFormat::kBf16;
   /// Of the page tables before this one in the same list.
@@ -35,12 +37,12 @@ class Problem {
  public:
   Problem(Workbench& bench, const Case& c, bool batch_invariant, int seed = 0) : c_(c), seed_(seed) {
     const auto requests = static_cast<int>(c.lengths.size());
+    const std::vector<int>& own_rows = c.prompt_rows.empty() ? c.packed_rows : c.prompt_rows;
     std::vector<Segment> segments;
     starts_ = {c.earlier_pages};
     for (int r = 0, row = 0; r < requests; ++r, row = rows_.back().end) {
-      // Prompts have gaps between them.
-      rows_.push_back(c.prompt_rows.empty() ? Range{row, row + c.block_rows}
-                                            : Range{0, c.prompt_rows[r]}.moved(row + 3));
+      // Rows that belong to no request must stay as they are.
+      rows_.push_back(own_rows.empty() ? Range{row, row + c.block_rows} : Range{0, own_rows[r]}.moved(row + 3));
       segments.push_back({rows_.back()});
       starts_.push_back(starts_.back() + ceil_div(c.lengths[r], kPageSize));
     }
@@ -61,13 +63,14 @@ class Problem {
           .heads = c.heads,
           .cache = upload_cache(bench),
           .sequences = {requests, bench.upload(c.lengths).data, bench.upload(starts_).data, bench.upload(pages_).data},
-          .prompts = {bench.upload(segments).data, c.prompt_rows.size()},
+          .rows = {c.block_rows, {bench.upload(segments).data, own_rows.size()}},
+          .is_prefill = !c.prompt_rows.empty(),
           // Scores this spread give a few keys most of the weight, so that a lost or misplaced one shows.
           .scale = static_cast<float>(3 / std::sqrt(c.head_dim)),
           .mask = c.mask,
           .out = bench.poisoned(queries_.rows, 8 + width).columns({8, 8 + width}),
-          .fixed_parts =
-              bench.arena().array<std::byte>(attention_parts_bytes(queries_.rows * c.heads.heads, parts, c.head_dim))};
+          .fixed_parts = bench.arena().array<std::byte>(
+              attention_parts_bytes(requests * c.block_rows * c.heads.heads, parts, c.head_dim))};
   }
 
   Grid expected() const {
@@ -186,6 +189,17 @@ TEST_P(GqaAttentionOp, TakesGroupsThatRanksHaveCut) {
   check({.lengths = {70, 300}, .heads = {5, 3, 2}, .head_dim = 64});
   check({.lengths = {70}, .heads = {2, 16, 5}});
   check({.lengths = {90}, .heads = {10, 8, 7}, .prompt_rows = {40}, .mask = {.causal = true}});
+}
+
+TEST_P(GqaAttentionOp, TakesPackedRowsOfDifferentCounts) {
+  for (const bool batch_invariant : {false, true}) {
+    restart(batch_invariant);
+    check({.lengths = {70, 2500, 9, 700, 130, 0},
+           .heads = {24, 12},
+           .block_rows = 8,
+           .packed_rows = {8, 1, 3, 6, 5, 0},
+           .mask = {.causal = true}});
+  }
 }
 
 TEST_P(GqaAttentionOp, HidesLaterRowsOfACausalBlock) {

@@ -1,5 +1,7 @@
 #include "kernels/ops/linear.h"
 
+#include <hwy/targets.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -59,6 +61,18 @@ TEST_P(LinearOp, TakesNarrowAndUnevenMatrices) {
   }
 }
 
+using CpuLinearOp = LinearOp;
+INSTANTIATE_TEST_SUITE_P(On, CpuLinearOp, testing::Values("cpu"));
+
+TEST_P(CpuLinearOp, TakesEveryInstructionSetThatTheCpuHas) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    for (const int rows : {1, 5, 14}) check(rows, 24, 296, 2, 304);
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
 TEST_P(LinearOp, SumsLongRowsThatBlocksShare) {
   for (const int rows : {1, 7, 16, 56, 200}) check(rows, 136, 1000);
   for (const int rows : {3, 7, 13, 56}) check(rows, 264, 7168);
@@ -92,6 +106,7 @@ TEST_P(LinearOp, TakesALargeBatchOfManyOutputs) {
   if (GetParam() != "cuda") GTEST_SKIP() << "only Hopper's kernels have tiles for this";
   check(223, 16'520, 72);
   check(441, 15'240, 328);
+  check(200, 12'040, 776);
 }
 
 TEST_P(LinearOp, TakesMoreTilesThanAGridHasRows) { check(1, 8, 8, 66'000); }

@@ -20,6 +20,8 @@ struct Case {
   std::vector<int32_t> lengths;
   int heads = 8;
   int block_rows = 7;
+  /// Each request's own rows, which are then packed: at most `block_rows`.
+  std::vector<int> packed_rows;
   int latent = 512;
   int rope = 64;
   AttentionMask mask;
@@ -58,20 +60,23 @@ class MlaAttentionOp : public KernelTest {
       }
     }
     const LatentCache cache = upload_cache(bench(), rows, c.latent, c.format);
-    Grid expected(queries.rows, c.latent);
-    for (int r = 0; r < requests; ++r) {
+    Grid expected(queries.rows, c.latent, c.packed_rows.empty() ? 0 : NAN);
+    std::vector<Segment> segments;
+    for (int r = 0, first = 0; r < requests; ++r, first = segments.back().rows.end) {
+      const int own_rows = c.packed_rows.empty() ? c.block_rows : c.packed_rows[r];
+      segments.push_back({{first, first + own_rows}});
       Grid keys(c.lengths[r], width);
       for (int t = 0; t < keys.rows; ++t) std::copy_n(key(r, t), width, &keys.at(t, 0));
-      for (int q = 0; q < query_rows && keys.rows > 0; ++q) {
-        const Range visible = seen_keys(c.mask, keys.rows, c.block_rows, q / c.heads);
-        attend(queries.row(r * query_rows + q), keys, visible, scale,
-               {&expected.at(r * query_rows + q, 0), size_t(c.latent)});
+      for (int q = 0; q < own_rows * c.heads && keys.rows > 0; ++q) {
+        const Range visible = seen_keys(c.mask, keys.rows, own_rows, q / c.heads);
+        attend(queries.row(first * c.heads + q), keys, visible, scale,
+               {&expected.at(first * c.heads + q, 0), size_t(c.latent)});
       }
     }
 
     const Matrix<Bf16> out = bench().poisoned(expected.rows, expected.cols);
     device().run(MlaAttention{.queries = bench().upload(queries).data,
-                              .block_rows = c.block_rows,
+                              .rows = {c.block_rows, {bench().upload(segments).data, c.packed_rows.size()}},
                               .heads = c.heads,
                               .cache = cache,
                               .sequences = {requests, bench().upload(c.lengths).data, bench().upload(starts).data,
@@ -91,6 +96,7 @@ class MlaAttentionOp : public KernelTest {
 
   static void attend(std::span<const double> query, const Grid& keys, Range visible, double scale,
                      std::span<double> out) {
+    std::ranges::fill(out, 0);
     double total = 0;
     for (int t = visible.begin; t < visible.end; ++t) {
       const double weight = std::exp(scale * dot(query, keys.row(t)));
@@ -130,6 +136,17 @@ TEST_P(MlaAttentionOp, TakesManyShortRequests) {
 
 // Weights that stayed relative to a block's first page would overflow by its fifth.
 TEST_P(MlaAttentionOp, FollowsScoresThatKeepRising) { check({.lengths = {5800}, .heads = 64, .climbs = true}); }
+
+TEST_P(MlaAttentionOp, TakesPackedRowsOfDifferentCounts) {
+  for (const bool batch_invariant : {false, true}) {
+    restart(batch_invariant);
+    check({.lengths = {70, 1500, 9, 700, 130, 0},
+           .heads = 24,
+           .block_rows = 8,
+           .packed_rows = {8, 1, 3, 6, 2, 0},
+           .mask = {.causal = true}});
+  }
+}
 
 TEST_P(MlaAttentionOp, HidesLaterRowsOfACausalBlock) {
   check({.lengths = {7, 64, 65, 66, 70, 71, 130}, .heads = 11, .mask = {.causal = true}});
@@ -182,7 +199,7 @@ TEST_P(MlaAttentionOp, GivesAQueryTheSameBitsInAnyBlockAndBatchIfAsked) {
       const int before = (requests - 1) * block_rows * kHeads;
       const Matrix<Bf16> out = bench().poisoned(requests * block_rows * kHeads, 512);
       device().run(MlaAttention{.queries = queries.row(2 * 8 * kHeads - before),
-                                .block_rows = block_rows,
+                                .rows = {block_rows},
                                 .heads = kHeads,
                                 .cache = cache,
                                 .sequences = {requests, bench().upload(lengths).data, bench().upload(starts).data,
@@ -220,7 +237,7 @@ TEST_P(MlaAttentionOp, ReadsRowsWrittenAtFarSlotsAsAtSlotZero) {
     const Matrix<Bf16> out = bench().poisoned(14, 512);
     const Matrix<int32_t> table = bench().upload<int32_t>({kRows, 0, 2, first_page, first_page + 1});
     device().run(MlaAttention{.queries = bench().upload(Grid::noise(14, 576, 3)).data,
-                              .block_rows = 7,
+                              .rows = {7},
                               .heads = 2,
                               .cache = cache,
                               .sequences = {1, table.data, table.data + 1, table.data + 3},

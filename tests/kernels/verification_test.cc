@@ -5,8 +5,11 @@
 #include <array>
 #include <functional>
 #include <random>
+#include <set>
+#include <tuple>
 
 #include "kernels/cpu/serial_team.h"
+#include "kernels/ops/admit_drafts.h"
 #include "tests/kernels/kernel_test.h"
 #include "tests/support/goodness_of_fit.h"
 
@@ -21,7 +24,7 @@ class VerificationOps : public KernelTest {
   static constexpr int kBatch = 1000;
 
   /// Blocks of `rows_each` rows, each ending with a request's anchor and drafts.
-  Proposals propose(const std::vector<std::vector<int32_t>>& requests, int rows_each) {
+  Proposals propose(const std::vector<std::vector<int32_t>>& requests, int rows_each, int first_key = 0) {
     std::vector<Segment> segments;
     std::vector<int32_t> tokens;
     for (const std::vector<int32_t>& fed : requests) {
@@ -29,10 +32,10 @@ class VerificationOps : public KernelTest {
       std::ranges::copy_backward(fed, tokens.end());
       const auto end = static_cast<int>(tokens.size());
       segments.push_back({.rows = {end - static_cast<int>(fed.size()), end},
-                          .state = static_cast<int32_t>(segments.size() % kBatch),
-                          .key = random_bits(7, segments.size())});
+                          .state = static_cast<int32_t>(segments.size()),
+                          .key = random_bits(7, first_key + segments.size())});
     }
-    return {{bench().upload(segments).data, segments.size()}, bench().upload(tokens).data, rows_each};
+    return {{bench().upload(segments).data, segments.size()}, bench().upload(tokens).data};
   }
 
   std::vector<float> softmax(const Grid& logits, float temperature, Truncation truncation) {
@@ -157,6 +160,14 @@ class ExactVerification : public VerificationOps {
     return std::max(std::ranges::max(errors_), -std::ranges::min(errors_));
   }
 
+  /// How many of the drafts after the anchor are verified. By default, all.
+  std::function<int(const std::vector<int32_t>& text)> admit;
+  /// Some tokens are beyond a distribution's support, as those below its bound are.
+  const Drafter sampled{{{{0, 0.125}, {1, 0.25}, {2, 0.25}, {3, 0.375}},
+                         {{3, 0.5}, {1, 0.5}},
+                         {{0, 0.75}, {2, 0.125}, {3, 0.125}},
+                         {{2, 1}}}};
+
  private:
   void verify(Verification method, const Drafter& drafter, std::vector<int32_t> text, const ScriptedDice& dice) {
     std::vector<float> p;
@@ -165,9 +176,8 @@ class ExactVerification : public VerificationOps {
       p.insert(p.end(), &p_[4 * text[k]], &p_[4 * text[k]] + 4);
       q[k].size = static_cast<int32_t>(std::ranges::copy(drafter[text[k]], q[k].entries).out - q[k].entries);
     }
-    const Segment segment{.rows = {0, 1 + kDrafts}};
-    const VerifySampled op{
-        method, {{&segment, 1}, text.data(), 1 + kDrafts}, {p.data(), 1 + kDrafts, 4}, {q.data(), 1, kDrafts}};
+    const Segment segment{.rows = {0, 1 + (admit ? admit(text) : kDrafts)}};
+    const VerifySampled op{method, {{&segment, 1}, text.data()}, {p.data(), 1 + kDrafts, 4}, {q.data(), 1, kDrafts}};
     text.resize(1 + accepted_by(op.rule(cpu::SerialTeam{}, 0, dice)));
     // Paths that differ only in throws that were never made are one path.
     if ((dice.path & ~dice.asked) != 0 || dice.likelihood == 0) return;
@@ -192,11 +202,6 @@ class ExactVerification : public VerificationOps {
 };
 
 TEST_P(ExactVerification, GivesTheTargetsDistributionUnlessTheRuleIsBroken) {
-  // Some tokens are beyond a distribution's support, as those below its bound are.
-  const Drafter sampled{{{{0, 0.125}, {1, 0.25}, {2, 0.25}, {3, 0.375}},
-                         {{3, 0.5}, {1, 0.5}},
-                         {{0, 0.75}, {2, 0.125}, {3, 0.125}},
-                         {{2, 1}}}};
   const Drafter greedy{{{{1, 1}}, {{2, 1}}, {{0, 1}}, {{3, 1}}}};
   for (const Verification method : {Verification::kToken, Verification::kBlock}) {
     for (size_t t = 0; t < kTruncations.size(); ++t) {
@@ -205,6 +210,79 @@ TEST_P(ExactVerification, GivesTheTargetsDistributionUnlessTheRuleIsBroken) {
       EXPECT_LT(worst_error(method, kTruncations[t], greedy), 1e-5);
     }
     EXPECT_GT(worst_error(method, {}, sampled, /*leniency=*/1.05), 1e-4);
+  }
+}
+
+/// As a confidence head gives them: each from the token before.
+std::vector<float> confidences_of(const std::vector<int32_t>& text) {
+  constexpr std::array kAfter{0.7F, 0.95F, 0.1F, 0.5F};
+  return {kAfter[text[0]], kAfter[text[1]], kAfter[text[2]]};
+}
+
+TEST_P(ExactVerification, GivesTheTargetsDistributionWhenDraftsCompeteForRows) {
+  // The second request's drafts are worth 0.9, 0.45 and 0.225.
+  const Matrix<Piece> pieces = bench().upload<Piece>({{.rows = {0, 4}, .state = 0}, {.rows = {0, 4}, .state = 1}});
+  const Matrix<int32_t> row_counts = bench().arena().matrix<int32_t>(1, 2);
+  std::set<int> counts;
+  for (int budget = 0; budget <= 6; ++budget) {
+    const Matrix<Admission> admission = bench().upload<Admission>({{budget, {.odds = {1, 1, 1}}}});
+    admit = [&](const std::vector<int32_t>& text) {
+      std::vector<float> confidence = confidences_of(text);
+      confidence.insert(confidence.end(), {0.9F, 0.5F, 0.5F});
+      device().run(AdmitDrafts{{pieces.data, 2}, bench().upload(confidence, 2), admission.data, row_counts.data});
+      const int admitted = bench().read(row_counts)[0] - 1;
+      if (budget == 4) counts.insert(admitted);
+      return admitted;
+    };
+    for (const Verification method : {Verification::kToken, Verification::kBlock}) {
+      EXPECT_LT(worst_error(method, {}, sampled), 1e-5) << name_of(method) << ", " << budget << " rows";
+    }
+  }
+  EXPECT_THAT(counts, ElementsAre(1, 2, 3));
+}
+
+TEST_P(ExactVerification, IsBiasedByAScheduleThatLooksAhead) {
+  // It takes the count with the most expected tokens a second, where the second row costs nothing beside the first.
+  admit = [](const std::vector<int32_t>& text) {
+    constexpr std::array kCosts{1.0, 2.0, 2.0, 4.0};
+    std::array<double, 4> rates{1};
+    double worth = 1;
+    double tokens = 1;
+    for (int k = 0; k < kDrafts; ++k) rates[k + 1] = (tokens += worth *= confidences_of(text)[k]) / kCosts[k + 1];
+    return static_cast<int>(std::ranges::max_element(rates) - rates.begin());
+  };
+  for (const Verification method : {Verification::kToken, Verification::kBlock}) {
+    EXPECT_GT(worst_error(method, {}, sampled), 1e-3) << name_of(method);
+  }
+}
+
+TEST_P(VerificationOps, AdmitsTheDraftsOfTheHighestWorthAmongThoseOffered) {
+  constexpr int kRequests = 300;
+  const Calibration calibration{.odds = {1, 2, 0.5F, 1, 3, 1, 0.25F}};
+  std::vector<Piece> pieces;
+  std::vector<float> confidence(kRequests * 7);
+  // Few values, so that many tie.
+  for (int i = 0; i < std::ssize(confidence); ++i) confidence[i] = static_cast<float>(random_bits(3, i) % 5) / 4;
+  confidence[7] = NAN;
+  std::vector<std::tuple<float, int, int>> ranking;
+  for (int request = 0; request < kRequests; ++request) {
+    const Piece& piece = pieces.emplace_back(Piece{.rows = {0, request % 9}, .state = kRequests - 1 - request});
+    float worth = 1;
+    for (int k = 0; k + 1 < piece.rows.size(); ++k) {
+      ranking.emplace_back(-(worth *= calibration.chance(k, confidence[piece.state * 7 + k])), k, request);
+    }
+  }
+  std::ranges::sort(ranking);
+  const Matrix<int32_t> row_counts = bench().arena().matrix<int32_t>(1, kRequests);
+  for (const int budget : {0, 1, 200, 600, static_cast<int>(ranking.size())}) {
+    std::vector<int32_t> expected(kRequests);
+    for (int request = 0; request < kRequests; ++request) expected[request] = request % 9 > 0 ? 1 : 0;
+    for (int i = 0; i < budget; ++i) ++expected[std::get<2>(ranking[i])];
+    device().run(AdmitDrafts{{bench().upload(pieces).data, kRequests},
+                             bench().upload(confidence, kRequests),
+                             bench().upload<Admission>({{budget, calibration}}).data,
+                             row_counts.data});
+    EXPECT_EQ(bench().read(row_counts), expected) << budget;
   }
 }
 
@@ -240,7 +318,6 @@ class SampledVerification : public VerificationOps {
     for (std::vector<int32_t>& text : texts) {
       while (std::ssize(text) <= kDrafts && text.back() != 1) text.push_back(draw(drafter[text.back()]));
     }
-    const Proposals all = propose(texts, 1 + kDrafts);
     std::vector<Distribution> q(kBatch * kDrafts);
     const Matrix<Distribution> resident_q = bench().upload(q, kBatch);
     const Matrix<VerifyResult> verify_results = bench().arena().matrix<VerifyResult>(1, kRounds);
@@ -256,11 +333,8 @@ class SampledVerification : public VerificationOps {
         }
       }
       bench().write(resident_q, q);
-      device().run(VerifySampled{method,
-                                 {all.segments.subspan(first, kBatch), all.tokens, 1 + kDrafts},
-                                 bench().upload(p, kBatch * (1 + kDrafts)),
-                                 resident_q,
-                                 verify_results.data + first});
+      device().run(VerifySampled{method, propose({&texts[first], &texts[first] + kBatch}, 1 + kDrafts, first),
+                                 bench().upload(p, kBatch * (1 + kDrafts)), resident_q, verify_results.data + first});
     }
     return judge(texts, bench().read(verify_results));
   }

@@ -157,6 +157,24 @@ TEST_P(RealPair, ItsOwnCapturesReplayToTheSameRounds) {
   EXPECT_EQ(replayed, live);
 }
 
+TEST_P(RealPair, TheScheduleKeepsTheGreedyTextAndItsSimulationKeepsTheRounds) {
+  const Argv flags = Argv{"--set=runtime.batch_invariant=true"} + on_a_cpu_only({"code-0", "chat-0", "math-0"}, 48);
+  ASSERT_NO_FATAL_FAILURE(succeed("generate", "all", 1, flags + Argv{"--set=generate.captures=true"}));
+  ASSERT_NO_FATAL_FAILURE(succeed("generate", "scheduled", 2, flags + Argv{"--set=generate.schedule=confidence"}));
+  EXPECT_EQ(answers("scheduled"), answers("all"));
+
+  const Argv replay = flags + replaying(folder / "all/captures");
+  const Argv simulating = replay + Argv{"--set=replay.costs=" + (folder / "scheduled/summary.json").string()};
+  ASSERT_NO_FATAL_FAILURE(succeed("replay", "replayed", 1, replay));
+  ASSERT_NO_FATAL_FAILURE(succeed("replay", "simulated", 1, simulating));
+  EXPECT_THAT(rounds("simulated"), testing::UnorderedElementsAreArray(rounds("replayed")));
+  const auto simulation = [&] { return JsonValue::read(folder / "simulated/summary.json")["simulation"].raw(); };
+  const json first = simulation();
+  EXPECT_EQ(first.back().at("batch"), answers("all").size());
+  ASSERT_NO_FATAL_FAILURE(succeed("replay", "simulated", 1, simulating + Argv{"--resume"}));
+  EXPECT_EQ(simulation(), first);
+}
+
 DSPARK_ON_EACH_DEVICE(RealPair);
 
 }  // namespace

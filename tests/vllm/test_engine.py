@@ -5,6 +5,7 @@ import torch
 from engines import SERVICE, SERVICE_METRICS, drafting, metric, offline, served, service, wait_until
 
 REMOTE = {"connect": SERVICE}
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def acceptance(result):
@@ -37,12 +38,22 @@ def test_in_process_on_two_ranks_through_serve(even_target, expected):
         check_sampled(generate, expected)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_in_process_on_a_gpu_without_waiting_for_it(target, expected):
     options = drafting(draft_sample_method="probabilistic") | {"worker_cls": "strict_worker.Worker"}
     with offline(target, **options) as generate:
         check_cold_and_with_prefix_hits(generate, expected)
         check_sampled(generate, expected)
+
+
+@needs_gpu
+def test_adaptive_verification_of_mxfp4_drafts_under_cuda_graphs(target, expected):
+    graphs = {"enforce_eager": False, "compilation_config": {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}}
+    with offline(target, **graphs, **drafting({"weights": "mxfp4"}, enable_adaptive_verification=True)) as generate:
+        result = generate(**expected.greedy)
+        print(f"acceptance {acceptance(result):.3f}")
+        assert result["texts"] == expected.texts
+        assert acceptance(result) > 0.6 * expected.acceptance
 
 
 def test_remote_on_two_ranks_through_serve(even_target, expected):

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
+#include <vector>
 
 namespace dspark {
 namespace {
@@ -20,6 +22,30 @@ double greatest_of(std::span<const Bar> bars) {
   return greatest > 0 ? greatest : 1;
 }
 
+Html grid_line(double y, std::string_view label) {
+  return Html::of(R"(<path class="grid" d="M{0} {1:.1f}h{2}"/><text class="end" x="{3}" y="{4:.1f}">{5}</text>)", kLeft,
+                  y, kWidth, kLeft - 6, y + 4, label);
+}
+
+Html plot_of(const Html& contents, std::string_view x_title) {
+  return Html::of(R"(<svg class="plot" viewBox="0 0 400 238">{}<text x="{}" y="234">{}</text></svg>)", contents,
+                  kLeft + kWidth / 2, x_title);
+}
+
+/// 1, 2 and 5 times the powers of ten, from the last at or below `least` to the first above `greatest`.
+std::vector<double> log_ticks(double least, double greatest) {
+  std::vector<double> ticks;
+  for (auto power = static_cast<int>(std::floor(std::log10(least))); ticks.empty() || ticks.back() <= greatest;
+       ++power) {
+    for (const double digit : {1, 2, 5}) {
+      const double tick = digit * std::pow(10, power);
+      if (tick <= least) ticks.clear();
+      if (ticks.empty() || ticks.back() <= greatest) ticks.push_back(tick);
+    }
+  }
+  return ticks;
+}
+
 /// The upright axis: up to five equal steps of 1, 2 or 5 times a power of ten.
 class Axis {
  public:
@@ -34,12 +60,8 @@ class Axis {
 
   Html plot(const Html& marks, std::string_view x_title) const {
     Html grid;
-    for (int i = 0; i <= steps_; ++i) {
-      grid += Html::of(R"(<path class="grid" d="M{0} {1:.1f}h{2}"/><text class="end" x="{3}" y="{4:.1f}">{5:g}</text>)",
-                       kLeft, y(i * step_), kWidth, kLeft - 6, y(i * step_) + 4, i * step_);
-    }
-    return Html::of(R"(<svg class="plot" viewBox="0 0 400 238">{}{}<text x="{}" y="234">{}</text></svg>)", grid, marks,
-                    kLeft + kWidth / 2, x_title);
+    for (int i = 0; i <= steps_; ++i) grid += grid_line(y(i * step_), fmt::format("{:g}", i * step_));
+    return plot_of(grid + marks, x_title);
   }
 
  private:
@@ -125,6 +147,51 @@ Html diagonal_chart(std::span<const Dot> dots, std::string_view x_title) {
                         axis.y(dot.y), std::max(2.0, 8 * std::sqrt(dot.weight / heaviest)), dot.text);
   }
   return axis.plot(marks + Html::of(R"(<polyline points="{}"/>)", path) + circles, x_title);
+}
+
+Html batch_chart(std::span<const Curve> curves) {
+  constexpr int kColours = 6;
+  constexpr double kLabelWidth = 28;
+  std::set<int> batches;
+  std::set<double> values;
+  for (const Curve& curve : curves) {
+    for (const auto& [batch, value] : curve.values) {
+      batches.insert(batch);
+      values.insert(value);
+    }
+  }
+  const std::vector<double> ticks = log_ticks(*values.begin(), *values.rbegin());
+  const auto share = [](double value, double low, double high) {
+    return high > low ? std::log(value / low) / std::log(high / low) : 0.5;
+  };
+  const auto x = [&](int batch) {
+    return kLeft + 8 + (kWidth - 16) * share(batch, *batches.begin(), *batches.rbegin());
+  };
+  const auto y = [&](double value) { return kBottom - kHeight * share(value, ticks.front(), ticks.back()); };
+
+  Html marks;
+  for (const double tick : ticks) {
+    marks += grid_line(y(tick), tick < 1e3 ? fmt::format("{:g}", tick) : fmt::format("{:g}K", tick / 1e3));
+  }
+  double labelled = 0;
+  for (const int batch : batches) {
+    if (x(batch) < labelled + kLabelWidth) continue;
+    labelled = x(batch);
+    marks += x_label(labelled, std::to_string(batch));
+  }
+  Html legend;
+  for (size_t i = 0; i < curves.size(); ++i) {
+    Html path;
+    Html circles;
+    for (const auto& [batch, value] : curves[i].values) {
+      path += Html::of("{:.1f},{:.1f} ", x(batch), y(value));
+      circles += Html::of(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"><title>{}, batch {}: {:.1f}</title></circle>)",
+                          x(batch), y(value), curves[i].name, batch, value);
+    }
+    marks += Html::of(R"(<g class="curve{}"><polyline points="{}"/>{}</g>)", i % kColours, path, circles);
+    legend += Html::of(R"(<span class="curve{}">{}</span> )", i % kColours, curves[i].name);
+  }
+  return Html::of(R"(<div>{}<p class="legend">{}</p></div>)", plot_of(marks, "batch size"), legend);
 }
 
 }  // namespace dspark

@@ -5,9 +5,10 @@
 #include <string>
 
 #include "commands/reports/html/markup.h"
+#include "commands/reports/throughput.h"
 #include "commands/results/acceptance.h"
 
-// Inline SVG, coloured by the page's style sheet. Every scale starts at zero.
+// Inline SVG, coloured by the page's style sheet. Every linear scale starts at zero.
 
 namespace dspark {
 
@@ -39,5 +40,8 @@ struct Dot {
 
 /// Joined dots in the unit square, over the diagonal on which x equals y.
 Html diagonal_chart(std::span<const Dot> dots, std::string_view x_title);
+
+/// Curves over the batch size, with a legend. Both scales are logarithmic, so equal ratios are equal distances.
+Html batch_chart(std::span<const Curve> curves);
 
 }  // namespace dspark

@@ -96,6 +96,13 @@ Html time_spent(const ResultJson& summary) {
   return bar_card("Where the time went", "Over all requests; loading is not counted.", bars);
 }
 
+Html simulation(const ResultJson& summary) {
+  const Throughput curves = simulated_throughput(summary);
+  if (curves.empty()) return {};
+  return card("Simulated tokens per second", "Of the whole batch while it decodes, at the given costs.",
+              batch_chart(curves));
+}
+
 Html skipped_captures(const ResultJson& summary) {
   if (summary.value("skipped", 0) == 0) return {};
   Html causes;
@@ -114,7 +121,7 @@ Section run_section(const ResultJson& summary) {
   Section section{.title = summary.contains("captures") ? "Replay" : "Generate",
                   .notices = low_acceptance_notice(low_acceptance_causes(summary)) + skipped_captures(summary),
                   .tiles = tiles_of(summary),
-                  .cards = by_position(summary.at("acceptance_by_position")) +
+                  .cards = simulation(summary) + by_position(summary.at("acceptance_by_position")) +
                            by_context(summary.at("acceptance_by_context"), draft_tokens) +
                            by_confidence(summary.at("acceptance_by_confidence")) +
                            by_group(summary.value("acceptance_by_group", ResultJson::object()), draft_tokens) +

@@ -44,6 +44,10 @@ text.end { text-anchor: end }
 text.value { fill: var(--ink); font-weight: 600; paint-order: stroke; stroke: var(--card); stroke-width: 3 }
 rect, circle { fill: var(--bar) }
 polyline { fill: none; stroke: var(--bar); stroke-width: 1.5 }
+.curve0 { --bar: #8a94a3 } .curve1 { --bar: #e08a2e } .curve2 { --bar: #3f7fdb }
+.curve3 { --bar: #2fa37a } .curve4 { --bar: #b865c9 } .curve5 { --bar: #d9534f }
+.legend { font-size: 13px; text-align: center }
+.legend span { display: inline-block; margin: 0 6px; border-bottom: 3px solid var(--bar) }
 .grid { stroke: var(--rule) }
 .ideal { stroke: var(--soft); stroke-dasharray: 4 4 }
 .whisker { fill: none; stroke: var(--ink); stroke-width: 1.2 }

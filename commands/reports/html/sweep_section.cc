@@ -28,6 +28,9 @@ Section sweep_section(const ResultJson& sweep) {
   for (const std::string& note : sweep_notes(sweep)) section.notices += Html::of("<p>{}</p>", note);
 
   Html& cards = section.cards;
+  if (const Throughput curves = measured_throughput(sweep); !curves.empty()) {
+    cards += card("Tokens per second by batch size", "Of all requests, prompts' time included.", batch_chart(curves));
+  }
   cards += compare(sweep, "acceptance_length", "Acceptance length",
                    "Tokens gained per round, with 95% intervals. Each name leads to that point's own report.",
                    [](const ResultJson& point, Bar& bar) {

@@ -31,7 +31,7 @@ template <int kQueries>
 __device__ bool find_prompt_tile(const GqaLaunch& split, int index_from_end, GqaTile& tile) {
   const GqaAttention& op = split.op;
   for (int request = split.sequences.count - 1; request >= 0; --request) {
-    tile.rows = op.prompts[request].rows;
+    tile.rows = op.rows.of(request);
     const int tiles = ceil_div(tile.queries(), kQueries);
     if (index_from_end < tiles) {
       tile.first_query = (tiles - 1 - index_from_end) * kQueries;
@@ -59,9 +59,10 @@ __device__ void for_each_tile(const GqaLaunch& split, Body body) {
   } else {
     const auto worker = static_cast<int>(blockIdx.y);
     tile.first_query = index * kQueries;
-    if (tile.first_query >= op.block_rows() * tile.heads.size()) return;
+    if (tile.first_query >= op.rows.most * tile.heads.size()) return;
     for (KeySegment segment = KeySegment::before_first(split, worker); segment.advance(split, worker);) {
-      tile.rows = op.rows_of(segment.request);
+      tile.rows = op.rows.of(segment.request);
+      if (tile.first_query >= tile.queries()) continue;
       tile.pages = segment.pages;
       tile.first_page = split.pages_of(segment.request).begin;
       tile.length = split.sequences.lengths[segment.request];

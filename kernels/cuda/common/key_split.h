@@ -19,7 +19,7 @@ inline constexpr int kQueryTile = 64;
 /// Otherwise each of its sharers leaves a part, and a second kernel merges them.
 struct KeySplit {
   Sequences sequences;
-  /// A request's block rows times its heads, in that order.
+  /// The most rows that a request has times its heads, in that order.
   int query_rows = 0;
   int value_width = 0;
   int workers = 1;
@@ -102,8 +102,8 @@ struct GqaLaunch : KeySplit {
 
   constexpr int blocks_per_worker(int tile_queries) const {
     const int group = std::min(op.heads.group, op.heads.heads);
-    const int tiles = op.prompts.empty() ? ceil_div(op.block_rows() * group, tile_queries)
-                                         : op.queries.rows * group / tile_queries + sequences.count;
+    const int tiles = op.is_prefill ? op.queries.rows * group / tile_queries + sequences.count
+                                    : ceil_div(op.rows.most * group, tile_queries);
     return tiles * op.cache.heads;
   }
 };

@@ -48,12 +48,13 @@ struct TokenRun {
     return tokens;
   }
 
- private:
+  /// Where one of the lane's chunks begins.
   __device__ static int column(int run, int chunk) {
     constexpr int kPerVector = kChunks / kVectorsPerLane<kFormat>;
     return run * kScaleRun + ((chunk / kPerVector * 4 + quad_lane()) * kPerVector + chunk % kPerVector) * kVectorWidth;
   }
 
+ private:
   __device__ void share_scale(float mine) {
     scales = {__shfl_sync(kWholeWarp, mine, 8 * quad_lane()), __shfl_sync(kWholeWarp, mine, 8 * quad_lane() + 4)};
   }

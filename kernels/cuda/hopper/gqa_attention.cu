@@ -167,8 +167,8 @@ void gqa_attention(const Stream& stream, const GqaLaunch& split) {
   const Matrix<const std::byte> rows{cache.data, cache.blocks.tokens, cache.row_bytes(), cache.blocks.token_stride};
   const Params params{make_tensor_map({rows, cache.heads, cache.blocks.head_stride}, kPageSize, 1, &cache.blocks),
                       split};
-  (split.op.prompts.empty() ? launcher_for<kQueryTile>(cache.head_dim)
-                            : launcher_for<kPromptQueryTile>(cache.head_dim))(stream, params);
+  (split.op.is_prefill ? launcher_for<kPromptQueryTile>(cache.head_dim) : launcher_for<kQueryTile>(cache.head_dim))(
+      stream, params);
 }
 
 }  // namespace dspark::cuda::hopper

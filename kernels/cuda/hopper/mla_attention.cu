@@ -116,7 +116,7 @@ __device__ void finish_segment(const MlaLaunch& split, int part_row, const Onlin
   float factors[2];
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
-    const bool noted = part_row >= 0 && query_of(row) < split.op.query_rows();
+    const bool noted = part_row >= 0 && query_of(row) < split.query_rows;
     factors[row] = softmax.finish(row, noted ? split.log_sums + part_row + tile_row() + 8 * row : nullptr);
   }
   shared.full[next.stage][0].wait(next.parity);
@@ -149,9 +149,9 @@ __device__ void score_segment(const MlaLaunch& split, Heading heading, Shared& s
     score_page(queries, shared, ring, kFormat == CacheFormat::kBf16 && left < heading.pages, scores);
     sync_team(kWarpgroupSize);  // no warp still reads the keys that are about to be overwritten
 
-    if (!op.mask.shows_all(keys, op.block_rows, {0, kPageSize})) {
-      OnlineSoftmax::mask(scores, 0, op.visible_keys(keys, query_of(0)));
-      OnlineSoftmax::mask(scores, 1, op.visible_keys(keys, query_of(1)));
+    if (!op.mask.shows_all(keys, heading.block_rows, {0, kPageSize})) {
+      OnlineSoftmax::mask(scores, 0, op.visible_keys(keys, heading.block_rows, query_of(0)));
+      OnlineSoftmax::mask(scores, 1, op.visible_keys(keys, heading.block_rows, query_of(1)));
       page.clear_values_from(min(keys, kPageSize));
     }
     Probabilities probabilities;
@@ -251,7 +251,7 @@ __device__ void sum_segment(const AttentionParams& p, Heading heading, Shared& s
 
   shared.scored[ring.stage].wait(ring.parity);
   start_writing(output, shared.rescales[ring.stage], reinterpret_cast<OutputTile&>(shared.pages[ring.stage]), out,
-                split.op.query_rows() - static_cast<int>(blockIdx.x) * kQueryTile);
+                heading.block_rows * split.op.heads - static_cast<int>(blockIdx.x) * kQueryTile);
 }
 
 template <CacheFormat kFormat>
@@ -311,7 +311,7 @@ void mla_attention(const Stream& stream, const MlaLaunch& split) {
   const MlaAttention& op = split.op;
   const LatentCache& cache = op.cache;
   const Matrix<const std::byte> rows{cache.data, cache.blocks.tokens, cache.row_bytes(), cache.blocks.token_stride};
-  const Matrix<const Bf16> queries{op.queries, op.sequences.count * op.query_rows(), kMaxGpuCacheRowWidth};
+  const Matrix<const Bf16> queries{op.queries, op.sequences.count * split.query_rows, kMaxGpuCacheRowWidth};
   const bool fp8 = cache.format == CacheFormat::kFp8;
   const AttentionParams params{
       .queries = map_slabs(as_bytes(queries), kSlabs / kPageParts),

@@ -28,6 +28,8 @@ struct Heading {
   int row = 0;
   /// The same among the parts, or -1 if the segment is a whole request.
   int part_row = -1;
+  /// The request's.
+  int block_rows = 0;
 };
 
 /// Feeds the ring with each segment's queries, then its pages. It lives in shared memory: the thread that runs it has
@@ -50,15 +52,21 @@ class Feeder {
       rest_.pages.begin += split.page_step();
       return {.slot = page * kPageSize};
     }
-    done_ = !rest_.advance(split, worker());
-    if (done_) return {};
     const int first_query = static_cast<int>(blockIdx.x) * kQueryTile;
+    Range rows;
+    // A request with few rows has no queries for the later tiles.
+    while (first_query >= rows.size() * split.op.heads) {
+      done_ = !rest_.advance(split, worker());
+      if (done_) return {};
+      rows = split.op.rows.of(rest_.request);
+    }
     const int skipped_pages = rest_.pages.begin - sequences.page_starts[rest_.request];
     const int part_row = rest_.part_row(split, worker());
     return {.heading = {.pages = rest_.pages.size(),
                         .keys = sequences.lengths[rest_.request] - skipped_pages * kPageSize,
-                        .row = rest_.request * split.op.query_rows() + first_query,
-                        .part_row = part_row < 0 ? -1 : part_row + first_query}};
+                        .row = rows.begin * split.op.heads + first_query,
+                        .part_row = part_row < 0 ? -1 : part_row + first_query,
+                        .block_rows = rows.size()}};
   }
 
   /// Fills an empty stage.

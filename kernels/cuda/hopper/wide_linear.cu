@@ -1,13 +1,15 @@
-// The bf16 GEMM for a large batch's rows, whose cost is arithmetic.
+// The bf16 and MXFP4 GEMM for a large batch's rows, whose cost is arithmetic.
 //
 // As in linear.cu, the tokens take wgmma's free side, so a tile can hold whole 7-row blocks and nothing else. What
 // limits a tile then is L2, so the two blocks of a cluster take different tokens, and each fetches half of the weights
-// for both. Blocks stay for several tiles, and the next one's ring fills while the last is written out.
+// for both. Blocks stay for several tiles, and the next one's ring fills while the last is written out. One
+// warpgroup unpacks MXFP4 while the other's wgmma's run.
 
 #include "kernels/cuda/common/gated.cuh"
 #include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/hopper/kernels.h"
 #include "kernels/cuda/hopper/slab_gemm.cuh"
+#include "kernels/cuda/hopper/stage_shape.h"
 #include "kernels/cuda/hopper/wide_tiling.h"
 
 namespace dspark::cuda::hopper {
@@ -21,7 +23,7 @@ constexpr int kHalfRows = WideTiling::kWeightRows / kHalves;
 constexpr int kHalfVectors = kHalfRows / kVectorWidth;
 static_assert(kHalves == kBlocks);
 
-constexpr int kStages = 4;
+constexpr int kHalfSlabs = kHalfRows / kSlabRows;
 /// A tile is written out in pieces, since the ring leaves no room for all of it.
 constexpr int kTokensAtOnce = kTokens / 2;
 
@@ -33,18 +35,29 @@ constexpr int kThreads = kConsumers + 2 * kWarpSize;
 struct Params {
   CUtensorMap weight;  // in boxes of one half
   CUtensorMap in;      // in boxes of a block's tokens
+  Weight scaled;       // for its scales
   Matrix<Bf16> out;
   std::optional<GateFunction> gate;
   WideTiling tiling;
 };
 
+template <WeightFormat kFormat>
 struct Stage {
-  Slab weights[kHalves][kHalfRows / kSlabRows];
-  TokenSlab<kTokens> tokens;
+  static constexpr StageShape kShape{kFormat};
+  using Scales = SlabScales<std::max(kShape.runs(), 1)>;
+
+  Slab weights[kHalves][kHalfSlabs];
+  TokenSlab<kTokens> tokens[kShape.token_slabs()];
+  /// Unused in bf16.
+  Scales scales[kHalves][kHalfSlabs];
 };
 
+template <WeightFormat kFormat>
 struct Shared {
-  Stage stages[kStages];
+  /// A step of MXFP4 has four times the columns.
+  static constexpr int kStages = kFormat == WeightFormat::kBf16 ? 4 : 2;
+
+  Stage<kFormat> stages[kStages];
   /// The extra vector spreads a column over the banks.
   Vector finished[kTokensAtOnce][kHalves * kHalfVectors + 1];
   Barrier full[kStages];
@@ -73,43 +86,60 @@ __device__ void for_each_tile(const Params& p, Visitor visit) {
 }
 
 /// Calls `fetch` for each step of each tile, as soon as its stage is free.
-template <class Fetch>
-__device__ void fill_ring(const Params& p, Shared& shared, Fetch fetch) {
+template <WeightFormat kFormat, class Fetch>
+__device__ void fill_ring(const Params& p, Shared<kFormat>& shared, Fetch fetch) {
   RingCursor at = RingCursor::of_producer();
   for_each_tile(p, [&](const Tile& tile) {
 #pragma unroll 1
-    for (int step = 0; step < p.tiling.steps; ++step, at.advance(kStages)) {
+    for (int step = 0; step < p.tiling.steps; ++step, at.advance(shared.kStages)) {
       shared.empty[at.stage].wait(at.parity);
-      fetch(tile, step * kSlabRowBytes, shared.stages[at.stage], shared.full[at.stage]);
+      fetch(tile, step, shared.stages[at.stage], shared.full[at.stage]);
     }
   });
 }
 
-__device__ void fetch_weights(const Params& p, Shared& shared) {
+/// For a whole warp. Each block fetches all the scales for itself.
+template <WeightFormat kFormat>
+__device__ void fetch_weights(const Params& p, Shared<kFormat>& shared) {
   const uint64_t policy = l2_policy(p.tiling.token_tiles == 1);
-  const int half = block_in_cluster();
-  const int rows_before = half * (p.gate ? p.out.cols : kHalfRows);
-  fill_ring(p, shared, [&](const Tile& tile, int byte, Stage& stage, Barrier& full) {
+  fill_ring(p, shared, [&](const Tile& tile, int step, Stage<kFormat>& stage, Barrier& full) {
+    const auto first_row = [&](int half) { return tile.first_output + half * (p.gate ? p.out.cols : kHalfRows); };
+    if constexpr (kFormat != WeightFormat::kBf16) {
+#pragma unroll
+      for (int i = 0; i < kHalves * kHalfSlabs; ++i) {
+        stage.scales[i / kHalfSlabs][i % kHalfSlabs].fetch(
+            p.scaled, {p.scaled, 0, first_row(i / kHalfSlabs) + i % kHalfSlabs * kSlabRows}, step * stage.kShape.runs(),
+            full, policy);
+      }
+    }
+    __syncwarp();
+    if (!is_elected()) return;
+    const int half = block_in_cluster();
     full.arrive_expecting(sizeof stage.weights);
-    copy_box_to_cluster<kBlocks>(stage.weights[half], p.weight, {byte, rows_before + tile.first_output, 0}, full,
+    copy_box_to_cluster<kBlocks>(stage.weights[half], p.weight, {step * kSlabRowBytes, first_row(half), 0}, full,
                                  policy);
   });
 }
 
-__device__ void fetch_tokens(const Params& p, Shared& shared) {
+template <WeightFormat kFormat>
+__device__ void fetch_tokens(const Params& p, Shared<kFormat>& shared) {
+  constexpr int kSlabs = StageShape{kFormat}.token_slabs();
   const uint64_t policy = l2_policy(false);
   // The consumers are held back too: nothing is written before the tokens have come.
   wait_for_predecessor();
-  fill_ring(p, shared, [&](const Tile& tile, int byte, Stage& stage, Barrier& full) {
+  fill_ring(p, shared, [&](const Tile& tile, int step, Stage<kFormat>& stage, Barrier& full) {
     full.arrive_expecting(sizeof stage.tokens);
-    copy_box(&stage.tokens, p.in, {byte, tile.first_token, 0}, full, policy);
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      copy_box(&stage.tokens[slab], p.in, {(step * kSlabs + slab) * kSlabRowBytes, tile.first_token, 0}, full, policy);
+    }
   });
 }
 
 using Sums = float[kHalves][kTokens / 2];
 
-__device__ void multiply(const Stage& stage, int slab, Sums& sums) {
-  const auto tokens = Operand::of_slabs(&stage.tokens);
+__device__ void multiply(Stage<WeightFormat::kBf16>& stage, int slab, Sums& sums) {
+  const auto tokens = Operand::of_slabs(stage.tokens);
   pin(sums[1]);
   run_wgmmas(sums[0], [&] {
 #pragma unroll
@@ -122,8 +152,17 @@ __device__ void multiply(const Stage& stage, int slab, Sums& sums) {
   pin(sums[1]);
 }
 
+__device__ void multiply(Stage<WeightFormat::kMxfp4>& stage, int slab, Sums& sums) {
+  using Gemm = SlabGemm<WeightFormat::kMxfp4, kTokens>;
+#pragma unroll
+  for (int half = 0; half < kHalves; ++half) {
+    Gemm{stage.weights[half][slab], stage.scales[half][slab].words, stage.tokens}.add_to(sums[half]);
+  }
+}
+
 /// A warp takes a token, or two when gated.
-__device__ void write_finished(const Params& p, int first_token, int first_output, const Shared& shared) {
+template <WeightFormat kFormat>
+__device__ void write_finished(const Params& p, int first_token, int first_output, const Shared<kFormat>& shared) {
   const int vectors_each = p.gate ? kHalfVectors : kHalves * kHalfVectors;
   const int vector = lane() % vectors_each;
   const int col = first_output + vector * kVectorWidth;
@@ -137,7 +176,9 @@ __device__ void write_finished(const Params& p, int first_token, int first_outpu
 }
 
 /// The sums have a token in each column, so they are turned on their way through shared memory.
-__device__ void write_tile(const Params& p, const Tile& tile, Shared& shared, const Sums& sums) {
+template <WeightFormat kFormat>
+__device__ void write_tile(const Params& p, const Tile& tile, Shared<kFormat>& shared, const Sums& sums) {
+  constexpr float kFactor = kFormat == WeightFormat::kMxfp4 ? kMxfp4Remainder : 1;
   const int vector = lane() / 16 * kHalfVectors + 2 * warp() + lane() / 8 % 2;
 #pragma unroll
   for (int first = 0; first < kTokens; first += kTokensAtOnce) {
@@ -146,7 +187,7 @@ __device__ void write_tile(const Params& p, const Tile& tile, Shared& shared, co
     for (int token = 0; token < kTokensAtOnce; token += 8) {
       const auto pair = [&](int half, int row) {
         const int i = value_index(row, (first + token) / 4);
-        return pack_pair(sums[half][i], sums[half][i + 1]);
+        return pack_pair(sums[half][i] * kFactor, sums[half][i + 1] * kFactor);
       };
       store_tiles_transposed(&shared.finished[token + lane() % 8][vector],
                              {pair(0, 0), pair(0, 1), pair(1, 0), pair(1, 1)});
@@ -156,12 +197,13 @@ __device__ void write_tile(const Params& p, const Tile& tile, Shared& shared, co
   }
 }
 
-__device__ void consume(const Params& p, Shared& shared, int slab) {
+template <WeightFormat kFormat>
+__device__ void consume(const Params& p, Shared<kFormat>& shared, int slab) {
   RingCursor at;
   for_each_tile(p, [&](const Tile& tile) {
     Sums sums{};
 #pragma unroll 1
-    for (int step = 0; step < p.tiling.steps; ++step, at.advance(kStages)) {
+    for (int step = 0; step < p.tiling.steps; ++step, at.advance(shared.kStages)) {
       shared.full[at.stage].wait(at.parity);
       multiply(shared.stages[at.stage], slab, sums);
       __syncwarp();
@@ -173,9 +215,11 @@ __device__ void consume(const Params& p, Shared& shared, int slab) {
   sync_cluster();
 }
 
+template <WeightFormat kFormat>
 __global__ __launch_bounds__(kThreads, 1) void wide_linear_kernel(const __grid_constant__ Params p) {
   extern __shared__ Slab memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  static_assert(sizeof(Shared<kFormat>) <= 227 << 10, "the most that Hopper gives a block");
+  auto& shared = *reinterpret_cast<Shared<kFormat>*>(memory);
   let_successor_start();
   if (threadIdx.x == 0) {
     prefetch_map(p.weight);
@@ -191,8 +235,10 @@ __global__ __launch_bounds__(kThreads, 1) void wide_linear_kernel(const __grid_c
 
   if (const int role = uniform_warp(); role < kWeightFetcher) {
     consume(p, shared, role / 4);
+  } else if (role == kWeightFetcher) {
+    fetch_weights(p, shared);
   } else if (is_elected()) {
-    role == kWeightFetcher ? fetch_weights(p, shared) : fetch_tokens(p, shared);
+    fetch_tokens(p, shared);
   }
 }
 
@@ -201,14 +247,18 @@ __global__ __launch_bounds__(kThreads, 1) void wide_linear_kernel(const __grid_c
 void wide_linear(const Stream& stream, const Linear& op, std::optional<GateFunction> gate) {
   const Params params{.weight = make_tensor_map(rows_of(op.weight), kHalfRows),
                       .in = make_tensor_map({as_bytes<const Bf16>(op.in)}, kTokens),
+                      .scaled = op.weight,
                       .out = op.out.columns({0, gate ? op.weight.outputs / 2 : op.weight.outputs}),
                       .gate = gate,
                       .tiling = WideTiling::of(stream, op)};
+  const bool is_mxfp4 = op.weight.is_quantised();
   const Grid grid{.blocks = dim3(kBlocks, params.tiling.clusters),
                   .threads = kThreads,
-                  .shared_bytes = sizeof(Shared),
+                  .shared_bytes = static_cast<int>(is_mxfp4 ? sizeof(Shared<WeightFormat::kMxfp4>)
+                                                            : sizeof(Shared<WeightFormat::kBf16>)),
                   .cluster = kBlocks};
-  launch(stream, wide_linear_kernel, grid, params);
+  launch(stream, is_mxfp4 ? wide_linear_kernel<WeightFormat::kMxfp4> : wide_linear_kernel<WeightFormat::kBf16>, grid,
+         params);
 }
 
 }  // namespace dspark::cuda::hopper

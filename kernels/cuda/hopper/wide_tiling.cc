@@ -1,6 +1,6 @@
 #include "kernels/cuda/hopper/wide_tiling.h"
 
-#include "kernels/cuda/hopper/tensor_map.h"
+#include "kernels/cuda/hopper/stage_shape.h"
 
 namespace dspark::cuda::hopper {
 namespace {
@@ -13,7 +13,7 @@ int most_clusters(const Stream& stream) { return stream.sm_count / WideTiling::k
 
 WideTiling WideTiling::of(const Stream& stream, const Linear& op) {
   WideTiling tiling{.token_tiles = ceil_div(op.in.rows, kTileTokens),
-                    .steps = ceil_div(op.weight.inputs, kSlabColumns)};
+                    .steps = ceil_div(op.weight.inputs, StageShape::of(op).columns())};
   tiling.tiles = tiling.token_tiles * ceil_div(op.weight.outputs, kWeightRows);
   tiling.waves = ceil_div(tiling.tiles, most_clusters(stream));
   tiling.clusters = ceil_div(tiling.tiles, tiling.waves);
@@ -22,13 +22,15 @@ WideTiling WideTiling::of(const Stream& stream, const Linear& op) {
 
 bool suits_wide_linear(const Stream& stream, const Linear& op, bool gated) {
   const bool is_one_matrix = op.weight.groups == 1 && op.in_group_stride() == 0 && !op.routing;
+  const bool is_mxfp4 = op.weight.format == WeightFormat::kMxfp4;
   // With fewer rows, reading the weights is the limit. With more, cuBLASLt's tiles waste as little.
-  if (op.weight.is_quantised() || !is_one_matrix || op.in.rows <= 128 || op.in.rows > 1024) return false;
+  if (!is_one_matrix || op.in.rows <= 128) return false;
+  if (!is_mxfp4 && (op.weight.is_quantised() || op.in.rows > 1024)) return false;
 
   const double room =
       1.0 * WideTiling::of(stream, op).waves * most_clusters(stream) * kTileTokens * WideTiling::kWeightRows;
-  // Fusing the gate makes up for more waste.
-  return 1.0 * op.in.rows * op.weight.outputs >= (gated ? 0.6 : 0.8) * room;
+  // Fusing the gate makes up for more waste, and so does having no cuBLASLt to turn to.
+  return 1.0 * op.in.rows * op.weight.outputs >= (gated || is_mxfp4 ? 0.6 : 0.8) * room;
 }
 
 }  // namespace dspark::cuda::hopper

@@ -62,6 +62,34 @@ class GenerateCommand : public testing::Test {
   ScratchFolder folder;
 };
 
+TEST_F(GenerateCommand, RepeatsAScheduledSampleExactlyFromItsSavedCosts) {
+  const Argv scheduled{"--set=generate.schedule=confidence", "--set=sampling.temperature=1"};
+  EXPECT_THAT(succeed(scheduled, 2), HasSubstr("The schedule drafted for"));
+  const json costs = summary()["costs"];
+  const std::vector<json> outputs = sorted_lines("generate/outputs.jsonl");
+  const std::vector<json> rounds = sorted_lines("generate/rounds.jsonl");
+  succeed(scheduled + Argv{"--set=generate.costs=" + (folder / "generate/summary.json").string()}, 2);
+  EXPECT_EQ(summary()["costs"], costs);
+  EXPECT_EQ(sorted_lines("generate/outputs.jsonl"), outputs);
+  EXPECT_EQ(sorted_lines("generate/rounds.jsonl"), rounds);
+}
+
+TEST_F(GenerateCommand, RefusesCostsOfASmallerBatch) {
+  const std::string file =
+      folder.write("costs.json", R"({"costs": [{"batch": 1, "rows": 1, "verify_ms": 1, "draft_ms": 0},
+                                                                    {"batch": 1, "rows": 8, "verify_ms": 1, "draft_ms": 1}]})");
+  EXPECT_THAT(refusal({"--set=generate.schedule=confidence", "--set=generate.costs=" + file}),
+              HasSubstr("its largest batch is 1, but this run's is"));
+}
+
+TEST_F(GenerateCommand, PlotsASweepOverBatchesAndSchedules) {
+  succeed({"--set=sweep.max_batch=[1, 2]", "--set=sweep.schedule=[all, confidence]", "--set=sweep.tokens=[0, 7]"});
+  EXPECT_EQ(JsonValue::read(folder / "generate/sweep.json")["points"].elements().size(), 6);
+  EXPECT_THAT(std::string(MappedFile(folder / "generate/report.html").text()),
+              AllOf(HasSubstr("plain decoding, batch 2: "), HasSubstr("all drafts, batch 1: "),
+                    HasSubstr("the schedule, batch 2: ")));
+}
+
 TEST_F(GenerateCommand, EqualsPlainDecodingAndItsCapturesReplayToTheSameRounds) {
   const Argv invariant{"--set=runtime.batch_invariant=true"};
   const std::string printed =

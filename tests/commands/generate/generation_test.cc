@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "commands/generate/pass_timing.h"
 #include "commands/generate/speculation.h"
 #include "tests/commands/generate/scripted_drafter.h"
 #include "tests/support/devices.h"
@@ -29,9 +30,12 @@ class Generating : public OnEachDevice {
     plain = complete(nullptr);
   }
 
-  std::vector<Completion> complete(Drafter* drafter) {
+  Target& target() { return *target_; }
+
+  std::vector<Completion> complete(Drafter* drafter, const CostTable& costs = {}) {
     std::vector<Completion> all(prompts.size());
-    generate(*target_, drafter, prompts, options, 0, [&](Completion done) { all[done.index] = std::move(done); });
+    generate(
+        *target_, drafter, prompts, options, 0, [&](Completion done) { all[done.index] = std::move(done); }, costs);
     return all;
   }
 
@@ -117,6 +121,51 @@ TEST_P(Generating, VerifiesOnlyTheDraftsBeforeTheFirstDoubtfulOne) {
       EXPECT_EQ(round.accepted, trusted(round.position));
     }
   }
+}
+
+TEST_P(Generating, GivesThePlainBitsUnderASchedule) {
+  for (const char* changes : {"", TinyTarget::kLinear}) {
+    start(changes);
+    const auto right = [](int position) { return static_cast<int>(random_bits(2, position) % 8); };
+    ScriptedDrafter drafter([&](const auto& round) {
+      Draft draft = draft_of(round, right(round.context));
+      draft.confidence.assign(right(round.context), 0.9F);
+      draft.confidence.resize(7, 0.1F);
+      return draft;
+    });
+    // A lone request is best decoded plainly, and more with up to 9 rows.
+    const std::vector<Completion> completions =
+        complete(&drafter, {{1, 1, 1, 0}, {1, 8, 9, 9}, {8, 8, 1, 0}, {8, 9, 1, 0.1}, {8, 64, 9, 0.1}});
+    expect_plain(completions);
+
+    std::set<int> counts;
+    int64_t rounds = 0;
+    int64_t steps = 0;
+    for (const Completion& completion : completions) {
+      for (const Completion::Round& round : completion.rounds) {
+        EXPECT_EQ(round.accepted, std::min(round.verified, right(round.position)));
+        counts.insert(round.verified);
+      }
+      rounds += std::ssize(completion.rounds);
+      steps += completion.cost.verify_steps.requests;
+    }
+    EXPECT_GE(counts.size(), 6);
+    EXPECT_LT(rounds, steps);
+  }
+}
+
+TEST_P(Generating, TimesEveryShapeOfPassAndLeavesNoTrace) {
+  start();
+  ScriptedDrafter idle([](const auto& /*round*/) { return Draft{std::vector<int32_t>(7)}; });
+  const CostTable costs = time_passes(target(), idle, 100);
+  const std::vector<PassShape> shapes = target().spec().pass_shapes();
+  ASSERT_EQ(costs.size(), shapes.size());
+  for (size_t i = 0; i < costs.size(); ++i) {
+    EXPECT_EQ((PassShape{.requests = costs[i].batch, .rows = costs[i].rows}), shapes[i]);
+    EXPECT_GT(costs[i].verify_ms, 0);
+  }
+  EXPECT_EQ(idle.open_requests(), 0);
+  expect_plain(complete(nullptr));
 }
 
 TEST_P(Generating, GoesOnWithoutALostDrafter) {

@@ -96,16 +96,19 @@ TargetSetup sampling_setup(const SavedTarget& saved, DeviceKind device, Verifica
 }
 
 /// Of each start of a completion of token 1.
-std::vector<int> counts_of(Target& target, Drafter* drafter, GenerateOptions options) {
+std::vector<int> counts_of(Target& target, Drafter* drafter, GenerateOptions options, const CostTable& costs = {}) {
   std::vector<dspark::Prompt> prompts(kSamples);
   for (int i = 0; i < kSamples; ++i) prompts[i] = {std::to_string(i), {1}};
   options.stop_tokens.emplace();
   std::vector<int> counts(kOutcomes);
-  generate(target, drafter, prompts, options, 5, [&](const Completion& done) {
-    EXPECT_EQ(done.rounds.empty(), drafter == nullptr);
-    ++counts.at(std::accumulate(done.tokens.begin(), done.tokens.begin() + kNewTokens, 0,
-                                [](int n, int t) { return 4 * n + t; }));
-  });
+  generate(
+      target, drafter, prompts, options, 5,
+      [&](const Completion& done) {
+        EXPECT_EQ(done.rounds.empty(), drafter == nullptr);
+        ++counts.at(std::accumulate(done.tokens.begin(), done.tokens.begin() + kNewTokens, 0,
+                                    [](int n, int t) { return 4 * n + t; }));
+      },
+      costs);
   return counts;
 }
 
@@ -158,6 +161,8 @@ TEST_P(SampledOutput, FollowsTheTargetWithADrafterThatTakesSteps) {
     LocalDrafter drafter(std::move(opened_drafter));
     // Longer than is counted, so that no pass is waited for because it might be a request's last.
     EXPECT_LT(misfit(counts_of(target, &drafter, {.max_new_tokens = 8}), chances), kMaxMisfit);
+    const CostTable half_of_the_drafts{{16, 16, 1, 0}, {16, 32, 1, 0}, {16, 48, 9, 0}};
+    EXPECT_LT(misfit(counts_of(target, &drafter, {.max_new_tokens = 8}, half_of_the_drafts), chances), kMaxMisfit);
   }
 }
 

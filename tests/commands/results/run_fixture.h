@@ -23,7 +23,6 @@ class RunFixture : public testing::Test {
   static Argv command(const char* name, const std::filesystem::path& output, const Argv& flags) {
     return Argv{"env",
                 "OMP_NUM_THREADS=1",
-                "OPENBLAS_NUM_THREADS=1",
                 dspark_program(),
                 name,
                 source_dir() / "demo/experiment.yaml",

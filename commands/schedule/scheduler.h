@@ -1,0 +1,60 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "commands/schedule/cost_table.h"
+#include "kernels/ops/admit_drafts.h"
+
+namespace dspark {
+
+/// The host's half of the confidence schedule: how many drafts a pass verifies, and whether the drafter runs at all.
+/// AdmitDrafts then chooses which. It learns only from rounds that have been verified, which keeps sampling exact, and
+/// reads no clock, so all ranks decide alike.
+class Scheduler {
+ public:
+  struct Plan {
+    Admission admission;
+    /// Whether the drafter's round pays, or is due as a probe.
+    bool drafts = true;
+  };
+
+  /// One request's part of a pass.
+  struct Round {
+    /// Of all its drafts, or empty without a confidence head.
+    std::span<const float> confidence;
+    int verified = 0;
+    int accepted = 0;
+  };
+
+  Scheduler(const CostTable& costs, int drafts, bool has_confidence);
+
+  /// For the next pass, which has so many requests.
+  Plan plan(int requests);
+  void observe(std::span<const Round> rounds);
+
+ private:
+  /// Of one draft position: sums whose ratio is the factor between the odds of acceptance and those of the confidence,
+  /// whichever drafts were chosen to be verified (the Mantel-Haenszel estimate).
+  struct Evidence {
+    double pro = 0.5;
+    double contra = 0.5;
+  };
+
+  /// Adds the sorted worths of a batch's drafts to `gains_`, with this share of the weight.
+  void blend(std::span<const float> worths, double share);
+  double expected_tokens(int requests, int drafts) const;
+
+  const CostTable& costs_;
+  int drafts_;
+  Calibration calibration_;
+  std::vector<Evidence> evidence_;
+  /// The accepted drafts that a request can expect if its batch verifies the best 0, 1/8, 2/8 ... drafts a request.
+  std::vector<double> gains_;
+  /// Of the rounds in `gains_`, which fades as others come.
+  double weight_ = 0;
+  /// What a probe may lose.
+  double allowance_ms_ = 0;
+};
+
+}  // namespace dspark

@@ -1,0 +1,120 @@
+#include "commands/schedule/simulation.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <utility>
+
+#include "commands/schedule/scheduler.h"
+
+namespace dspark {
+namespace {
+
+constexpr float kFullConfidence = 255;
+
+/// A capture that is being decoded.
+struct ActiveRequest {
+  /// Its rounds from the anchor on.
+  std::span<const uint8_t> rounds;
+  bool has_drafts = true;
+  int verified = 0;
+
+  int accepted() const { return std::min<int>(rounds[0], verified); }
+};
+
+/// Sets each request's `verified`, and returns the time of the pass.
+using Policy = std::function<double(std::span<ActiveRequest>)>;
+
+double tokens_per_second(const Traces& traces, int batch, int drafts, const Policy& policy) {
+  const size_t round_bytes = 1 + drafts;
+  std::vector<ActiveRequest> active;
+  auto next = traces.begin();
+  size_t bytes = 0;
+  double ms = 0;
+  for (int64_t waiting = std::max<int64_t>(std::ssize(traces), batch); waiting > 0 || !active.empty();) {
+    for (; waiting > 0 && std::ssize(active) < batch; --waiting) {
+      if (next == traces.end()) next = traces.begin();
+      bytes += active.emplace_back(ActiveRequest{(next++)->second}).rounds.size();
+    }
+    ms += policy(active);
+    for (ActiveRequest& request : active) {
+      request.rounds = request.rounds.subspan(std::min((1 + request.accepted()) * round_bytes, request.rounds.size()));
+    }
+    std::erase_if(active, [](const ActiveRequest& request) { return request.rounds.empty(); });
+  }
+  return 1e3 * static_cast<double>(bytes) / static_cast<double>(round_bytes) / ms;
+}
+
+/// What `generate` does with its Scheduler and AdmitDrafts.
+class ScheduledPolicy {
+ public:
+  ScheduledPolicy(const CostTable& costs, int drafts, bool has_confidence)
+      : costs_(costs), drafts_(drafts), scheduler_(costs, drafts, has_confidence) {}
+
+  double operator()(std::span<ActiveRequest> active) {
+    const auto requests = static_cast<int>(active.size());
+    const Scheduler::Plan plan = scheduler_.plan(requests);
+    std::vector<float> confidence(requests * drafts_);
+    std::vector<Candidate> ranks;
+    for (int r = 0; r < requests; ++r) {
+      active[r].verified = 0;
+      float worth = 1;
+      for (int k = 0; k < drafts_ && active[r].has_drafts; ++k) {
+        confidence[r * drafts_ + k] = static_cast<float>(active[r].rounds[1 + k]) / kFullConfidence;
+        worth *= plan.admission.calibration.chance(k, confidence[r * drafts_ + k]);
+        ranks.push_back(make_candidate(worth, k * requests + r));
+      }
+    }
+    const int admitted = std::min(plan.admission.drafts, static_cast<int>(ranks.size()));
+    std::ranges::nth_element(ranks, ranks.begin() + admitted, std::greater());
+    for (const Candidate rank : std::span(ranks).first(admitted)) ++active[token_of(rank) % requests].verified;
+
+    std::vector<Scheduler::Round> rounds;
+    for (int r = 0; r < requests; ++r) {
+      if (!std::exchange(active[r].has_drafts, plan.drafts)) continue;
+      rounds.push_back({std::span(confidence).subspan(r * drafts_, drafts_), active[r].verified, active[r].accepted()});
+    }
+    scheduler_.observe(rounds);
+    return cost_of(costs_, requests, admitted).verify_ms +
+           cost_of(costs_, requests, plan.drafts ? plan.admission.drafts : 0).draft_ms;
+  }
+
+ private:
+  const CostTable& costs_;
+  int drafts_;
+  Scheduler scheduler_;
+};
+
+}  // namespace
+
+void add_round(Trace& trace, std::span<const float> confidence, int accepted, int drafts) {
+  trace.push_back(static_cast<uint8_t>(accepted));
+  for (int k = 0; k < drafts; ++k) {
+    trace.push_back(static_cast<uint8_t>(std::lround(kFullConfidence * (confidence.empty() ? 1 : confidence[k]))));
+  }
+}
+
+ResultJson simulate(const Traces& traces, const CostTable& costs, int drafts, bool has_confidence) {
+  const Policy plain = [&](std::span<ActiveRequest> active) {
+    return cost_of(costs, static_cast<int>(active.size()), 0).verify_ms;
+  };
+  const Policy all = [&](std::span<ActiveRequest> active) {
+    const auto requests = static_cast<int>(active.size());
+    for (ActiveRequest& request : active) request.verified = drafts;
+    return cost_of(costs, requests, requests * drafts).ms();
+  };
+  ResultJson json = ResultJson::array();
+  for (const PassCost& cost : costs) {
+    if (traces.empty() || cost.rows != cost.batch) continue;
+    const auto rate = [&](const Policy& policy) { return tokens_per_second(traces, cost.batch, drafts, policy); };
+    json.push_back({{"batch", cost.batch},
+                    {"plain", rate(plain)},
+                    {"all", rate(all)},
+                    {"confidence", rate(ScheduledPolicy(costs, drafts, has_confidence))}});
+  }
+  return json;
+}
+
+}  // namespace dspark

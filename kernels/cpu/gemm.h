@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+
+#include "kernels/matrix.h"
+#include "kernels/weight.h"
+
+// The CPU's GEMMs, in fp32, with the widest vectors that it has. The order of a sum depends on the instruction set and
+// the inputs' width alone, so they are all batch invariant.
+namespace dspark::cpu {
+
+/// `multiply` takes the outputs in blocks of this many.
+inline constexpr int kGemmOutputs = 16;
+
+/// Of an input row, once it is interleaved for `weight`.
+int interleaved_width(const Weight& weight);
+/// Puts a row's values in the order in which `multiply` unpacks the weight's. `out` must be zero.
+void interleave(std::span<const float> values, WeightFormat format, float* out);
+/// out = in weight^T, for some `outputs` of one group. `in` is interleaved, and `out` has room for whole blocks.
+void multiply(Matrix<const float> in, const Weight& weight, int group, Range outputs, Matrix<float> out);
+
+/// out += a b
+void add_product(Matrix<const float> a, Matrix<const float> b, Matrix<float> out);
+/// out += a b^T
+void add_product_transposed(Matrix<const float> a, Matrix<const float> b, Matrix<float> out);
+
+}  // namespace dspark::cpu

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+namespace dspark::cpu {
+
+/// Zeroed memory for one scope. A thread reuses its blocks, so after the first pass an operation allocates nothing.
+class ScratchBlock {
+ public:
+  explicit ScratchBlock(size_t bytes);
+  ScratchBlock(const ScratchBlock&) = delete;
+  ScratchBlock& operator=(const ScratchBlock&) = delete;
+  ~ScratchBlock();
+
+ protected:
+  void* memory() { return lines_.data(); }
+
+ private:
+  struct alignas(64) CacheLine {
+    std::array<std::byte, 64> bytes;
+  };
+
+  static std::vector<std::vector<CacheLine>>& idle_blocks();
+
+  std::vector<CacheLine> lines_;
+};
+
+template <class T>
+  requires std::is_trivially_copyable_v<T>
+class Scratch : ScratchBlock, public std::span<T> {
+ public:
+  explicit Scratch(int64_t count) : ScratchBlock(count * sizeof(T)), std::span<T>(static_cast<T*>(memory()), count) {}
+};
+
+}  // namespace dspark::cpu

@@ -1,0 +1,129 @@
+#include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
+
+#include <random>
+
+#include "base/error.h"
+#include "commands/schedule/scheduler.h"
+#include "commands/schedule/simulation.h"
+#include "tests/support/scratch_folder.h"
+
+namespace dspark::test {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr int kDrafts = 3;
+
+/// A pass takes 10 ms for up to 8 rows, and 2 ms for each further one. A round takes 1 ms.
+CostTable bound_by_rows() {
+  CostTable costs;
+  for (const int batch : {1, 4, 64}) {
+    for (int rows = batch; rows <= batch * (1 + kDrafts); rows += batch) {
+      costs.push_back({batch, rows, 10.0 + 2 * std::max(rows - 8, 0), rows == batch ? 0.0 : 1.0});
+    }
+  }
+  return costs;
+}
+
+void observe(Scheduler& scheduler, int requests, const std::vector<float>& confidence, int verified, int accepted) {
+  scheduler.observe(std::vector<Scheduler::Round>(requests, {confidence, verified, accepted}));
+}
+
+TEST(Scheduler, VerifiesAsManyDraftsAsPayAtEachBatch) {
+  const CostTable costs = bound_by_rows();
+  Scheduler scheduler(costs, kDrafts, true);
+  EXPECT_TRUE(scheduler.plan(64).drafts);
+  observe(scheduler, 64, {0.8F, 0.5F, 0.5F}, 0, 0);
+  // A request can expect 1.8, 2.2 or 2.4 tokens. For four, the passes take 11, 19 and 27 ms.
+  EXPECT_EQ(scheduler.plan(1).admission.drafts, 3);
+  EXPECT_EQ(scheduler.plan(4).admission.drafts, 4);
+  EXPECT_TRUE(scheduler.plan(4).drafts);
+  EXPECT_FALSE(scheduler.plan(64).drafts);
+  EXPECT_TRUE(scheduler.plan(2).drafts);
+}
+
+TEST(Scheduler, SpendsAHundredthOfTheTimeOnProbesAndReturnsToDrafting) {
+  const CostTable costs{{1, 1, 10, 0}, {1, 4, 12, 3}};
+  Scheduler scheduler(costs, kDrafts, true);
+  observe(scheduler, 1, {0, 0, 0}, 3, 0);
+  int probes = 0;
+  for (int pass = 0; pass < 1000; ++pass) probes += scheduler.plan(1).drafts ? 1 : 0;
+  EXPECT_NEAR(probes * 5, 0.01 * 1000 * 10, 6);
+  observe(scheduler, 1, {0.9F, 0.9F, 0.9F}, 3, 3);
+  EXPECT_TRUE(scheduler.plan(1).drafts);
+}
+
+TEST(Scheduler, CalibratesEachPositionThoughOnlyConfidentDraftsAreVerified) {
+  const CostTable costs = bound_by_rows();
+  for (const bool has_confidence : {true, false}) {
+    // With a head, the true odds are these times the confidence's. Without, they are these.
+    const std::array<double, kDrafts> factors{3, 1, 0.4};
+    Scheduler scheduler(costs, kDrafts, has_confidence);
+    std::mt19937 generator(1);
+    std::uniform_real_distribution<float> uniform(0.05F, 0.95F);
+    for (int round = 0; round < 30'000; ++round) {
+      const std::vector<float> confidence{uniform(generator), uniform(generator), uniform(generator)};
+      const auto passes = [&](int k) {
+        const double odds = factors[k] * (has_confidence ? confidence[k] / (1 - confidence[k]) : 1);
+        return std::bernoulli_distribution(odds / (1 + odds))(generator);
+      };
+      int verified = 0;
+      while (verified < kDrafts && confidence[verified] > 0.3F) ++verified;
+      int accepted = 0;
+      while (accepted < verified && passes(accepted)) ++accepted;
+      observe(scheduler, 1, has_confidence ? confidence : std::vector<float>(), verified, accepted);
+    }
+    const Calibration calibration = scheduler.plan(1).admission.calibration;
+    for (int k = 0; k < kDrafts; ++k) {
+      EXPECT_NEAR(calibration.chance(k, has_confidence ? 0.5F : 1), factors[k] / (1 + factors[k]), 0.02) << k;
+    }
+  }
+}
+
+TEST(Simulation, FollowsTheAnchorsThatEachWayOfDecodingReaches) {
+  // In one text every draft is right, and in the other none. The drafter knows.
+  Traces traces;
+  for (int position = 0; position < 400; ++position) {
+    add_round(traces["easy"], std::vector<float>(kDrafts, 0.99F), kDrafts, kDrafts);
+    add_round(traces["hard"], std::vector<float>(kDrafts, 0.01F), 0, kDrafts);
+  }
+  const CostTable costs{{1, 1, 10, 0}, {1, 4, 16, 4}, {2, 2, 10, 0}, {2, 5, 16, 4}, {2, 8, 36, 4}};
+  const ResultJson rows = simulate(traces, costs, kDrafts, true);
+  ASSERT_EQ(rows.size(), 2);
+  EXPECT_DOUBLE_EQ(rows[0]["plain"], 100);
+  EXPECT_DOUBLE_EQ(rows[0]["all"], 800 / (500 * 0.020));
+  EXPECT_NEAR(rows[0]["confidence"], 800 / (100 * 0.020 + 400 * 0.010), 5);
+  EXPECT_DOUBLE_EQ(rows[1]["plain"], 200);
+  EXPECT_DOUBLE_EQ(rows[1]["all"], 800 / (100 * 0.040 + 300 * 0.020));
+  // The easy text takes the three rows, and then the hard one decodes alone.
+  EXPECT_NEAR(rows[1]["confidence"], 800 / (100 * 0.020 + 300 * 0.010), 6);
+}
+
+TEST(CostTable, ReadsWhatItWritesInAnyOrderAndNamesWhatIsMissing) {
+  const ScratchFolder folder;
+  const auto read = [&](const CostTable& costs) {
+    return read_costs(folder.write("costs.json", to_text(ResultJson{{"costs", costs_json(costs)}})), kDrafts);
+  };
+  CostTable costs = bound_by_rows();
+  costs[1].verify_ms = 0.1 + 0.2;
+  EXPECT_EQ(costs_json(read({costs.rbegin(), costs.rend()})), costs_json(costs));
+
+  const auto refusal = [&](const CostTable& bad) {
+    try {
+      read(bad);
+    } catch (const InputError& error) {
+      return std::string(error.what());
+    }
+    return std::string();
+  };
+  EXPECT_THAT(refusal({}), HasSubstr("costs is empty"));
+  EXPECT_THAT(refusal({{2, 8, 1, 1}}), HasSubstr("for batch 2, costs needs an entry with 2 rows"));
+  EXPECT_THAT(refusal({{2, 2, 1, 1}, {2, 7, 1, 1}}), HasSubstr("for 3 drafts one with at least 8"));
+  EXPECT_THAT(refusal({{2, 2, 1, 1}, {2, 2, 3, 1}}), HasSubstr("batch 2 with 2 rows twice"));
+  EXPECT_THAT(refusal({{2, 1, 1, 1}}), HasSubstr("costs[0].rows is 1"));
+  EXPECT_THAT(refusal({{1, 1, 0, 1}}), HasSubstr("costs[0].verify_ms is 0"));
+}
+
+}  // namespace
+}  // namespace dspark::test
