@@ -131,16 +131,19 @@ class GenerateCommand final : public PreparedRun {
 
   void take_given_costs() {
     costs_ = read_costs(options().costs, setup_.drafts);
-    if (costs_.back().batch >= setup_.runtime.max_batch) return;
+    int64_t batch = setup_.runtime.max_batch;
+    if (setup_.runtime.cache_tokens) {
+      batch = std::min(batch, setup_.runtime.tokens_in_cache_pages() / round_up(1 + setup_.drafts, kPageSize));
+    }
+    if (costs_.back().batch >= batch) return;
     refuse("{}: its largest batch is {}, but this run's is {}; lower runtime.max_batch, or unset generate.costs",
-           options().costs.string(), costs_.back().batch, setup_.runtime.max_batch);
+           options().costs.string(), costs_.back().batch, batch);
   }
 
   /// At the context of an average request, halfway through. All ranks go by rank 0's times.
   void measure_costs() {
     int64_t tokens = 0;
     for (const Prompt& prompt : prompts_) tokens += std::ssize(prompt.tokens) + options().max_new_tokens / 2;
-    spdlog::info("timing passes for the schedule");
     job_.world.agree(
         [&] { costs_ = time_passes(*target_, *drafter_, static_cast<int>(tokens / std::ssize(prompts_))); });
     share(costs_, job_.world);
@@ -228,6 +231,9 @@ void run_generate(const Experiment& experiment, Job& job) {
       refuse(
           "sweep.weights and sweep.kv_cache cannot change generate.remote_drafter, whose server chooses its formats");
     }
+    const bool may_schedule = experiment.generate.schedule != Schedule::kAll || !experiment.sweep.schedule.empty();
+    if (!experiment.generate.costs.empty() && !may_schedule)
+      refuse("generate.costs needs generate.schedule: confidence");
   });
   InputWatch watch;
   const auto prepare = [&](const Experiment& point, Job& part) {

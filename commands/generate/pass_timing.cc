@@ -1,13 +1,19 @@
 #include "commands/generate/pass_timing.h"
 
 #include <algorithm>
+#include <limits>
 #include <tuple>
 #include <vector>
 
+#include "base/progress.h"
 #include "commands/generate/speculation.h"
 
 namespace dspark {
 namespace {
+
+/// A batch's shapes are timed in turn, so that one stall cannot spoil all the times of a shape.
+constexpr int kSweeps = 2;
+constexpr double kUnknown = std::numeric_limits<double>::infinity();
 
 class PassTimer {
  public:
@@ -18,10 +24,23 @@ class PassTimer {
   }
 
   CostTable run() {
+    const std::vector<PassShape> shapes = target_.spec().pass_shapes();
+    int64_t rows = 0;
+    for (const PassShape shape : shapes) rows += kSweeps * shape.rows;
+    Progress progress("timing passes for the schedule", rows);
     CostTable costs;
-    for (const PassShape shape : target_.spec().pass_shapes()) {
-      if (shape.rows == shape.requests && !grow_to(shape.requests)) break;
-      costs.push_back(time(shape));
+    for (const int batch : size_buckets(setup_.runtime.max_batch)) {
+      if (!grow_to(batch)) break;
+      const size_t first = costs.size();
+      for (const PassShape shape : shapes) {
+        if (shape.requests == batch) costs.push_back({batch, shape.rows, kUnknown, kUnknown});
+      }
+      for (int sweep = 0; sweep < kSweeps; ++sweep) {
+        for (PassCost& cost : std::span(costs).subspan(first)) {
+          time(cost);
+          progress.advance(cost.rows);
+        }
+      }
     }
     for (const int request : requests_) target_.close(request);
     return costs;
@@ -48,23 +67,19 @@ class PassTimer {
     return requests_.size() > had;
   }
 
-  /// The least of a few times. As in a run, a pass waits in the queue while the one before it is read.
-  PassCost time(PassShape shape) {
-    constexpr int kTimedPasses = 2;
-    const bool drafts = shape.rows > shape.requests;
+  /// Lowers the cost to the least time seen. As in a run, the second pass is queued while the first runs.
+  void time(PassCost& cost) {
+    const bool drafts = cost.rows > cost.batch;
     const Target::Drafting drafting = speculation_.drafting(requests_, drafts);
-    const Admission admission{drafts ? shape.rows - static_cast<int>(requests_.size()) : 0};
-    Seconds verify = Seconds::max();
-    Seconds draft = Seconds::max();
+    const Admission admission{drafts ? cost.rows - static_cast<int>(requests_.size()) : 0};
     target_.verify(blocks_, drafting, admission);
-    for (int pass = 0; pass <= kTimedPasses; ++pass) {
-      if (pass < kTimedPasses) target_.verify(blocks_, drafting, admission);
-      const PassReport report = target_.read();
-      verify = std::min(verify, report.target_time);
-      draft = std::min(draft, report.drafter_time);
-      if (pass == kTimedPasses && speculation_.crosses_host()) draft = time_on_host(report, drafts);
-    }
-    return {shape.requests, shape.rows, 1e3 * verify.count(), 1e3 * draft.count()};
+    target_.verify(blocks_, drafting, admission);
+    const PassReport first = target_.read();
+    const PassReport second = target_.read();
+    const Seconds draft =
+        speculation_.crosses_host() ? time_on_host(second, drafts) : std::min(first.drafter_time, second.drafter_time);
+    cost.verify_ms = std::min(cost.verify_ms, 1e3 * std::min(first.target_time, second.target_time).count());
+    cost.draft_ms = std::min(cost.draft_ms, 1e3 * draft.count());
   }
 
   /// Such a drafter's context cannot be pinned, so each request starts anew.

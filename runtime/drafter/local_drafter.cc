@@ -70,7 +70,14 @@ void LocalDrafter::reload(const std::filesystem::path& folder) {
   engine_->reload(find_model(folder));
 }
 
-RequestId LocalDrafter::open_request(const RequestOptions& options) { return requests_->open(options); }
+RequestId LocalDrafter::open_request(const RequestOptions& options) {
+  // The rows that it cannot bring itself may be those that another request has just staged.
+  if (options.first_position > 0 && !options.page_keys.empty()) {
+    const OnDevice current(*engine_);
+    rounds_->flush();
+  }
+  return requests_->open(options);
+}
 
 int LocalDrafter::reserve_request(RequestId request, int tokens) {
   OpenRequest& open = requests_->at(request);
@@ -102,8 +109,11 @@ void LocalDrafter::confirm_request(RequestId request, int length) {
 
 void LocalDrafter::add_request_keys(RequestId request, std::span<const PageKey> keys) {
   OpenRequest& open = requests_->at(request);
-  engine_->cache().pool().add_keys(open, keys);
-  if (!rounds_->is_waiting(request)) engine_->cache().pool().publish(open);
+  PagePool& pool = engine_->cache().pool();
+  // Only the device knows how far a step has moved a window.
+  if (open.has_stepped && pool.demand().windows.front() != kNoWindow) open.takes_keys = false;
+  pool.add_keys(open, keys);
+  if (!rounds_->is_waiting(request)) pool.publish(open);
 }
 
 void LocalDrafter::complete(DeviceStep& step, std::span<const RequestId> requests) {

@@ -15,8 +15,8 @@ int64_t PageDemand::footprint(int context) const {
 
 // Where the whole prompt has no room, the hit alone may have. Under a window even that takes more than a plain ring.
 std::optional<CachedSequence> PagePool::open(int context, const Prefix& prefix) {
-  CachedSequence keyed{.tenant = prefix.tenant, .takes_keys = true, .epoch = epoch_};
-  add_keys(keyed, prefix.keys);
+  CachedSequence keyed{.tenant = prefix.tenant, .epoch = epoch_};
+  chain(keyed, prefix.keys);
   const int hit = longest_hit(keyed, prefix.share_up_to);
   const bool has_gap = hit * kPageSize < prefix.first_position;
   const bool has_window = demand_.windows.front() != kNoWindow;
@@ -25,17 +25,31 @@ std::optional<CachedSequence> PagePool::open(int context, const Prefix& prefix) 
   for (const int keys : {has_gap ? usable : static_cast<int>(keyed.keys.size()), usable, 0}) {
     CachedSequence sequence = keyed;
     sequence.keys.resize(keys);
-    sequence.takes_keys = !has_gap && !has_window && std::cmp_equal(keys, prefix.keys.size());
+    sequence.takes_keys = !has_gap && std::cmp_equal(keys, prefix.keys.size());
     if (attach(sequence, std::min(usable, keys), context, prefix.first_position)) return sequence;
   }
   return std::nullopt;
 }
 
-void PagePool::add_keys(CachedSequence& sequence, std::span<const PageKey> keys) const {
+// Under a window the ring must move past the new keys, which it can while the window has left none of its pages.
+void PagePool::add_keys(CachedSequence& sequence, std::span<const PageKey> keys) {
+  if (!sequence.takes_keys) return;
+  const size_t had = sequence.keys.size();
+  chain(sequence, keys);
+  const int window = demand_.windows.front();
+  if (window == kNoWindow) return;
+  const int old_start = std::exchange(sequence.holding.ring_start, static_cast<int>(sequence.keys.size()));
+  if (first_page_within(window, sequence.length) <= old_start && grow(sequence, sequence.room())) return;
+  sequence.holding.ring_start = old_start;
+  sequence.keys.resize(had);
+  sequence.takes_keys = false;
+}
+
+void PagePool::chain(CachedSequence& sequence, std::span<const PageKey> keys) const {
   for (const PageKey& key : keys) {
-    if (!sequence.takes_keys || std::ssize(sequence.keys) == store_.size()) return;
-    const std::array chain{sequence.keys.empty() ? PageKey{} : sequence.keys.back(), key};
-    sequence.keys.push_back(hash_page(std::as_bytes(std::span(chain))));
+    if (std::ssize(sequence.keys) == store_.size()) return;
+    const std::array pair{sequence.keys.empty() ? PageKey{} : sequence.keys.back(), key};
+    sequence.keys.push_back(hash_page(std::as_bytes(std::span(pair))));
   }
 }
 

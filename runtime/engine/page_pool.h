@@ -83,7 +83,8 @@ class PagePool {
   std::optional<CachedSequence> open(int context, const Prefix& prefix);
   /// Gives the sequence room for a context and its block and returns true, or changes nothing.
   [[nodiscard]] bool grow(CachedSequence& sequence, int context);
-  void add_keys(CachedSequence& sequence, std::span<const PageKey> keys) const;
+  /// Under a window, its length must be exact, and it takes no more once some have come late or found no room.
+  void add_keys(CachedSequence& sequence, std::span<const PageKey> keys);
   /// Once the rows below its length are stored, in the order of the stream: offers its keyed pages to later requests,
   /// and lets go of those behind a window.
   void publish(CachedSequence& sequence);
@@ -92,6 +93,7 @@ class PagePool {
   void start_epoch();
 
  private:
+  void chain(CachedSequence& sequence, std::span<const PageKey> keys) const;
   int32_t find(const CachedSequence& sequence, int table, int entry) const;
   int available(uint64_t tenant) const;
   int longest_hit(const CachedSequence& sequence, int most_tokens) const;

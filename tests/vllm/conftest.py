@@ -51,9 +51,18 @@ def prompts():
     return [text[:PROMPT_TOKENS] for text in texts if len(text) > PROMPT_TOKENS][:4]
 
 
+def replayed_acceptance(captures, weights):
+    settings = ["runtime.device=cpu", f"replay.captures={captures}", f"drafter.weights={weights}"]
+    command = [PROGRAM, "replay", DRAFTER / "experiment.yaml", "--output", output := captures / weights]
+    subprocess.run([*command, *(f"--set={setting}" for setting in settings)], check=True)
+    rounds = map(json.loads, (output / "rounds.jsonl").read_text().splitlines())
+    accepted = [line["accepted"] for line in rounds if line["position"] < PROMPT_TOKENS + NEW_TOKENS - 1]
+    return 1 + sum(accepted) / len(accepted)
+
+
 @pytest.fixture(scope="session")
 def expected(target, prompts, tmp_path_factory):
-    """Plain vLLM's greedy texts, and the acceptance length that `replay` finds on transformers' taps for them."""
+    """Plain vLLM's greedy texts, and in each format the acceptance length that `replay` finds on transformers' taps."""
     greedy = {"prompts": prompts, "max_tokens": NEW_TOKENS, "temperature": 0}
     with offline(target) as generate:
         texts = generate(**greedy)["texts"]
@@ -65,8 +74,5 @@ def expected(target, prompts, tmp_path_factory):
         # The last round's drafts reach past the text.
         capture(model, prompt, NEW_TOKENS + 8, read_needs(DRAFTER)[0], path := folder / f"{index}.safetensors")
         assert load_file(path)["token_ids"][PROMPT_TOKENS:][:NEW_TOKENS].tolist() == text
-    settings = ["--set=runtime.device=cpu", f"--set=replay.captures={folder}", f"--output={folder / 'out'}"]
-    subprocess.run([PROGRAM, "replay", DRAFTER / "experiment.yaml", *settings], check=True)
-    rounds = map(json.loads, (folder / "out/rounds.jsonl").read_text().splitlines())
-    accepted = [line["accepted"] for line in rounds if line["position"] < PROMPT_TOKENS + NEW_TOKENS - 1]
-    return SimpleNamespace(greedy=greedy, texts=texts, acceptance=1 + sum(accepted) / len(accepted))
+    acceptance = {weights: replayed_acceptance(folder, weights) for weights in ("bf16", "fp8", "mxfp4")}
+    return SimpleNamespace(greedy=greedy, texts=texts, acceptance=acceptance)

@@ -12,11 +12,11 @@ def acceptance(result):
     return 1 + result["spec_decode_num_accepted_tokens"] / result["spec_decode_num_drafts"]
 
 
-def check_greedy(generate, expected):
+def check_greedy(generate, expected, weights="bf16"):
     result = generate(**expected.greedy)
-    print(f"acceptance {acceptance(result):.3f} of {expected.acceptance:.3f}", result | {"texts": ...})
+    print(f"acceptance {acceptance(result):.3f} of {expected.acceptance[weights]:.3f}", result | {"texts": ...})
     assert result["texts"] == expected.texts
-    assert acceptance(result) == pytest.approx(expected.acceptance, rel=0.03)
+    assert acceptance(result) == pytest.approx(expected.acceptance[weights], rel=0.03)
     return result
 
 
@@ -29,7 +29,7 @@ def check_sampled(generate, expected):
     """With one token to choose from, the text is known, though drafts are drawn and verified by their probabilities."""
     result = generate(**expected.greedy | {"temperature": 0.7, "top_k": 1, "seed": 1})
     assert result["texts"] == expected.texts
-    assert 0.7 * expected.acceptance < acceptance(result) != expected.acceptance
+    assert 0.7 * expected.acceptance["bf16"] < acceptance(result) != expected.acceptance["bf16"]
 
 
 def test_in_process_on_two_ranks_through_serve(even_target, expected):
@@ -49,11 +49,13 @@ def test_in_process_on_a_gpu_without_waiting_for_it(target, expected):
 @needs_gpu
 def test_adaptive_verification_of_mxfp4_drafts_under_cuda_graphs(target, expected):
     graphs = {"enforce_eager": False, "compilation_config": {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}}
-    with offline(target, **graphs, **drafting({"weights": "mxfp4"}, enable_adaptive_verification=True)) as generate:
+    # With no size given, vLLM replaces the pool after it has warmed up.
+    pool = {"kv_cache_memory_bytes": None, "gpu_memory_utilization": 0.1}
+    with offline(target, **graphs, **pool, **drafting({"weights": "mxfp4"}, enable_adaptive_verification=True)) as generate:
         result = generate(**expected.greedy)
         print(f"acceptance {acceptance(result):.3f}")
         assert result["texts"] == expected.texts
-        assert acceptance(result) > 0.6 * expected.acceptance
+        assert acceptance(result) > 0.7 * expected.acceptance["mxfp4"]
 
 
 def test_remote_on_two_ranks_through_serve(even_target, expected):
@@ -66,7 +68,7 @@ def test_remote_on_two_ranks_through_serve(even_target, expected):
 @pytest.mark.parametrize("options", [{}, {"weights": "fp8"}, REMOTE], ids=["bf16", "fp8", "remote"])
 def test_preempted_requests_keep_their_drafts(target, expected, options):
     with service(), offline(target, num_gpu_blocks_override=10, **drafting(options)) as generate:
-        assert check_greedy(generate, expected)["num_preemptions"] > 0
+        assert check_greedy(generate, expected, options.get("weights", "bf16"))["num_preemptions"] > 0
 
 
 def test_a_killed_service_costs_only_drafts(target, expected):
@@ -75,7 +77,7 @@ def test_a_killed_service_costs_only_drafts(target, expected):
             running = background.submit(generate, **expected.greedy)
             wait_until(lambda: metric(SERVICE_METRICS, "dspark_proposals") >= 12, process)
         assert running.result()["texts"] == expected.texts
-        assert 1 < acceptance(running.result()) < 0.8 * expected.acceptance
+        assert 1 < acceptance(running.result()) < 0.8 * expected.acceptance["bf16"]
 
         with service():
             # The service has lost what vLLM has cached, so these are other prompts.

@@ -37,7 +37,9 @@ class LocalSpeculator(Speculator):
             **self.options,
         )
         check_drafter(self.drafter, self.vllm_config)
-        self.tables: list[int] | None = None
+        if self.drafter.block_rows > self.vllm_config.num_lookahead_tokens:
+            raise dspark.InputError("vLLM has no slots for the drafter's last row; is sample_from_anchor in its config?")
+        self.pool: tuple[int, torch.Size] | None = None
         return torch.nn.ModuleList(
             CacheLayer(self.vllm_config, index, layer) for index, layer in enumerate(self.drafter.cache_layers())
         )
@@ -48,10 +50,8 @@ class LocalSpeculator(Speculator):
         cache = self.vllm_config.load_config.download_dir
         return Path(download_weights_from_hf(model.model, cache, ["*.safetensors"], model.revision))
 
-    def set_attn(self, *args: Any, **kwargs: Any) -> None:
-        super().set_attn(*args, **kwargs)
-        # The pool is bound when a request first needs it: vLLM measures memory with one that it then throws away.
-        self.tables = None
+    def times_dummy_runs(self) -> bool:
+        return self.enable_adaptive_verification and self.pool is not None
 
     def _bind_pool(self) -> list[int]:
         groups = self.kv_cache_config.kv_cache_groups
@@ -63,8 +63,9 @@ class LocalSpeculator(Speculator):
         return tables
 
     def draft(self, target: TargetPass) -> None:
-        if self.tables is None:
-            self.tables = self._bind_pool()
+        # It is bound only now, and again if it changes: vLLM measures memory with other pools first.
+        if (pool := (self.model[0].kv_cache.data_ptr(), self.model[0].kv_cache.shape)) != self.pool:
+            self.pool, self.tables = pool, self._bind_pool()
         self.drafter.step(
             target.taps,
             row_starts=target.row_starts,
@@ -77,7 +78,7 @@ class LocalSpeculator(Speculator):
             tokens=self.tokens,
             confidence=self.confidence,
             logits=None if self.draft_logits is None else self.draft_logits.values,
-            output_rows=target.batch.idx_mapping,
+            output_rows=target.slots,
         )
 
     def reload(self, path: str) -> None:

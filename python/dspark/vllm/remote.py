@@ -56,7 +56,8 @@ class RemoteSpeculator(Speculator):
         return drafter
 
     def add_request(self, req_index: int, new_req_data: NewRequestData) -> None:
-        if self.client:
+        is_warm_up = new_req_data.req_id.startswith("_") and "warmup" in new_req_data.req_id
+        if self.client and not is_warm_up:
             self.client.add(new_req_data.req_id, new_req_data.prefill_token_ids, _salt_of(new_req_data))
 
     def on_requests_finished(self, finished_req_ids: set[str]) -> None:
@@ -68,7 +69,7 @@ class RemoteSpeculator(Speculator):
         tokens, confidence, logits, places = (
             torch.from_numpy(array).to(self.device) for array in get_tp_group().broadcast_object(mine)
         )
-        slots = target.batch.idx_mapping
+        slots = target.slots
         self.tokens[slots], self.confidence[slots] = tokens, confidence
         if self.draft_logits is not None:
             self.draft_logits.values[slots] = -math.inf

@@ -36,7 +36,7 @@ class _Sequence:
 
 
 class ServiceClient:
-    """Only the constructor raises, and only for a service that answers and does not fit."""
+    """Only the constructor raises, for a service that does not fit, a missing key, or a host name that is unknown."""
 
     def __init__(self, connect: Callable[[], dspark.Drafter], log: logging.Logger) -> None:
         self._connect, self._log = connect, log
@@ -64,7 +64,9 @@ class ServiceClient:
                 self._close(sequence)
 
     def draft(self, batch: Sequence[Rows]) -> dict[str, dspark.Draft]:
-        """The drafts that are to be had."""
+        """The drafts that are to be had, for requests that have been added."""
+        # A request may share the prefix that another brings in the same pass, so that one goes first.
+        batch = sorted((rows for rows in batch if rows.name in self._sequences), key=lambda rows: rows.position)
         for rows in batch:
             known = self._sequences[rows.name].tokens
             known += rows.tokens[len(known) - rows.position :]

@@ -19,6 +19,7 @@ class TargetPass:
     row_starts: torch.Tensor
     rejected: torch.Tensor
     positions: torch.Tensor
+    slots: torch.Tensor
     anchors: torch.Tensor | None
     temperatures: torch.Tensor | None
     seeds: torch.Tensor | None
@@ -38,6 +39,10 @@ class Speculator(DraftModelSpeculator):
     @abstractmethod
     def draft(self, target: TargetPass) -> None:
         """Take in the pass and, if it has anchors, fill its requests' rows of `tokens`, `confidence` and the logits."""
+
+    def times_dummy_runs(self) -> bool:
+        """Whether a dummy run takes a round's time, which adaptive verification weighs against the target's."""
+        return False
 
     def draft_logits_spec(self, config: VllmConfig) -> tuple[torch.dtype, float]:
         # Rounded, they would not be what the drafts were drawn from.
@@ -67,7 +72,7 @@ class Speculator(DraftModelSpeculator):
         **unused: Any,
     ) -> torch.Tensor:
         count, slots = input_batch.num_reqs, input_batch.idx_mapping
-        if dummy_run:
+        if dummy_run and not self.times_dummy_runs():
             return self.draft_tokens[:count]
         row_starts = input_batch.query_start_loc[: count + 1]
         drafts, samples = num_speculative_tokens != 0, self.draft_logits is not None
@@ -77,7 +82,9 @@ class Speculator(DraftModelSpeculator):
                 taps=[tap[: input_batch.num_tokens] for tap in aux_hidden_states],
                 row_starts=row_starts,
                 rejected=num_rejected,
-                positions=input_batch.positions[row_starts[:-1]],
+                # At a negative position a request stores nothing, and with a negative slot it writes nothing.
+                positions=torch.full_like(slots, -1) if dummy_run else input_batch.positions[row_starts[:-1]],
+                slots=torch.full_like(slots, -1) if dummy_run else slots,
                 # An unfinished prompt has sampled nothing.
                 anchors=torch.where(num_sampled > 0, last_sampled[slots, 0], -1) if drafts else None,
                 temperatures=temperature[slots] if samples else None,

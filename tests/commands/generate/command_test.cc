@@ -63,7 +63,8 @@ class GenerateCommand : public testing::Test {
 };
 
 TEST_F(GenerateCommand, RepeatsAScheduledSampleExactlyFromItsSavedCosts) {
-  const Argv scheduled{"--set=generate.schedule=confidence", "--set=sampling.temperature=1"};
+  const Argv scheduled{"--set=generate.schedule=confidence", "--set=sampling.temperature=1",
+                       "--set=runtime.cache_tokens=192"};
   EXPECT_THAT(succeed(scheduled, 2), HasSubstr("The schedule drafted for"));
   const json costs = summary()["costs"];
   const std::vector<json> outputs = sorted_lines("generate/outputs.jsonl");
@@ -80,6 +81,7 @@ TEST_F(GenerateCommand, RefusesCostsOfASmallerBatch) {
                                                                     {"batch": 1, "rows": 8, "verify_ms": 1, "draft_ms": 1}]})");
   EXPECT_THAT(refusal({"--set=generate.schedule=confidence", "--set=generate.costs=" + file}),
               HasSubstr("its largest batch is 1, but this run's is"));
+  EXPECT_THAT(refusal({"--set=generate.costs=" + file}), HasSubstr("needs generate.schedule"));
 }
 
 TEST_F(GenerateCommand, PlotsASweepOverBatchesAndSchedules) {

@@ -82,6 +82,36 @@ TEST_P(SharedPrefix, TakesInPagesThatAreKeyedLater) {
   check(tested.drafter, prompt, {.page_keys = keys}, 192, expected);
 }
 
+TEST_P(SharedPrefix, TakesInAnAnswersPagesUnderAWindowUnlessTheirKeysComeLate) {
+  for (const char* layers : {"sf", "ss"}) {
+    const TinyModel model(Trainer::kSpeculators, sliding_layers(layers, 70));
+    const Prompt turns(model, 330);
+    const std::vector<PageKey> keys = keys_of(turns);
+    for (const int delay : {0, 100}) {
+      TestedDrafter tested = start(model);
+      const Draft expected = draft_alone(tested.drafter, turns);
+      {
+        Request first = tested.drafter.open({.page_keys = {keys[0]}});
+        for (int keyed = 1; first.length() < turns.rows;) {
+          first.extend(turns.taps(first.length(), 10));
+          if (first.length() >= (keyed + 1) * kPageTokens + delay) first.add_page_keys({&keys[keyed++], 1});
+        }
+        EXPECT_TRUE(identical(propose_one(tested.drafter, first, turns.anchor), expected));
+      }
+      check(tested.drafter, turns, {.page_keys = keys}, delay == 0 ? 320 : 64, expected);
+    }
+  }
+}
+
+TEST_P(SharedPrefix, IsFoundWhileItsRowsAreOnlyStaged) {
+  TestedDrafter tested = start(mla);
+  const Prompt prompt(mla, 200);
+  const Draft expected = draft_alone(tested.drafter, prompt);
+  Request first = tested.drafter.open({.page_keys = keys_of(prompt)});
+  first.extend(prompt.taps(0, 130));
+  check(tested.drafter, prompt, {.page_keys = keys_of(prompt), .first_position = 128}, 128, expected);
+}
+
 TEST_P(SharedPrefix, IsNotKeptAcrossAReload) {
   TestedDrafter tested = start(mla);
   const Prompt prompt(mla, 130);
