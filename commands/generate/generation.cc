@@ -52,7 +52,10 @@ class Generation {
   Generation(Target& target, Drafter* drafter, std::span<const Prompt> prompts, const GenerateOptions& options,
              uint64_t seed, const CostTable& costs)
       : target_(target), speculation_(drafter, target), prompts_(prompts), options_(options), seed_(seed) {
-    if (drafter != nullptr && !costs.empty()) scheduler_.emplace(costs, setup_.drafts, drafter->info().has_confidence);
+    if (drafter == nullptr || costs.empty()) return;
+    scheduler_.emplace(costs, setup_.drafts, drafter->info().has_confidence);
+    plan_ = scheduler_->plan(
+        std::clamp(static_cast<int>(prompts.size()), 1, std::min(setup_.runtime.max_batch, costs.back().batch)));
   }
 
   // Prompts get one pass for each of the others', so a long one delays them by no more than a chunk at a time.

@@ -1,7 +1,7 @@
 #include "commands/generate/pass_timing.h"
 
 #include <algorithm>
-#include <limits>
+#include <map>
 #include <tuple>
 #include <vector>
 
@@ -13,7 +13,17 @@ namespace {
 
 /// A batch's shapes are timed in turn, so that one stall cannot spoil all the times of a shape.
 constexpr int kSweeps = 2;
-constexpr double kUnknown = std::numeric_limits<double>::infinity();
+
+struct Times {
+  std::vector<Seconds> verify;
+  std::vector<Seconds> draft;
+};
+
+/// The lower median.
+double typical_ms(std::vector<Seconds>& times) {
+  std::ranges::sort(times);
+  return 1e3 * times[(times.size() - 1) / 2].count();
+}
 
 class PassTimer {
  public:
@@ -31,16 +41,16 @@ class PassTimer {
     CostTable costs;
     for (const int batch : size_buckets(setup_.runtime.max_batch)) {
       if (!grow_to(batch)) break;
-      const size_t first = costs.size();
-      for (const PassShape shape : shapes) {
-        if (shape.requests == batch) costs.push_back({batch, shape.rows, kUnknown, kUnknown});
-      }
+      std::map<int, Times> by_rows;
       for (int sweep = 0; sweep < kSweeps; ++sweep) {
-        for (PassCost& cost : std::span(costs).subspan(first)) {
-          time(cost);
-          progress.advance(cost.rows);
+        for (const PassShape shape : shapes) {
+          if (shape.requests != batch) continue;
+          time(shape, by_rows[shape.rows]);
+          progress.advance(shape.rows);
         }
       }
+      for (auto& [pass_rows, times] : by_rows)
+        costs.push_back({batch, pass_rows, typical_ms(times.verify), typical_ms(times.draft)});
     }
     for (const int request : requests_) target_.close(request);
     return costs;
@@ -67,19 +77,22 @@ class PassTimer {
     return requests_.size() > had;
   }
 
-  /// Lowers the cost to the least time seen. As in a run, the second pass is queued while the first runs.
-  void time(PassCost& cost) {
-    const bool drafts = cost.rows > cost.batch;
+  /// As in a run, the second pass is queued while the first runs.
+  void time(PassShape shape, Times& times) {
+    const bool drafts = shape.rows > shape.requests;
     const Target::Drafting drafting = speculation_.drafting(requests_, drafts);
-    const Admission admission{drafts ? cost.rows - static_cast<int>(requests_.size()) : 0};
+    const Admission admission{drafts ? shape.rows - static_cast<int>(requests_.size()) : 0};
     target_.verify(blocks_, drafting, admission);
     target_.verify(blocks_, drafting, admission);
-    const PassReport first = target_.read();
-    const PassReport second = target_.read();
-    const Seconds draft =
-        speculation_.crosses_host() ? time_on_host(second, drafts) : std::min(first.drafter_time, second.drafter_time);
-    cost.verify_ms = std::min(cost.verify_ms, 1e3 * std::min(first.target_time, second.target_time).count());
-    cost.draft_ms = std::min(cost.draft_ms, 1e3 * draft.count());
+    for (const bool is_last : {false, true}) {
+      const PassReport report = target_.read();
+      times.verify.push_back(report.target_time);
+      if (speculation_.takes_steps()) {
+        times.draft.push_back(report.drafter_time);
+      } else if (is_last) {
+        times.draft.push_back(time_on_host(report, drafts));
+      }
+    }
   }
 
   /// Such a drafter's context cannot be pinned, so each request starts anew.

@@ -14,7 +14,7 @@ constexpr float kUsualConfidence = 0.75F;
 /// The rounds that the gains remember besides the last batch: a text's kind changes from passage to passage.
 constexpr double kRememberedRounds = 8;
 /// While drafting does not pay, this share of the time goes to finding out whether it would again.
-constexpr double kProbeShare = 0.01;
+constexpr double kProbeShare = 0.005;
 
 double interpolate(std::span<const double> values, double index) {
   const size_t below = std::min(static_cast<size_t>(index), values.size() - 2);
@@ -46,7 +46,8 @@ Scheduler::Plan Scheduler::plan(int requests) {
                                                    [&](const PassCost& cost) { return tokens_of(cost) / cost.ms(); });
 
   const double loss_ms = best.ms() - tokens_of(best) * plain.ms() / requests;
-  const bool drafts = weight_ == 0 || loss_ms <= allowance_ms_;
+  // The first look at the drafter is worth a whole pass.
+  const bool drafts = loss_ms <= (weight_ == 0 ? std::max(allowance_ms_, plain.ms()) : allowance_ms_);
   allowance_ms_ = drafts ? 0 : allowance_ms_ + kProbeShare * plain.ms();
   return {{drafts_of(best), calibration_}, drafts};
 }

@@ -65,7 +65,7 @@ def main() -> None:
             rates["llama.cpp"].append((timed := json.loads(subprocess.check_output(llama_bench))[0])["avg_ts"])
             for way, settings in WAYS.items():
                 rates[way].append(decoding_rate(dspark("generate", folder / way, settings, flags)))
-    print(f"{threads} cores of {timed['cpu_info']}, llama.cpp build {timed['build_number']}")
+    print(f"{threads} cores of {timed['cpu_info']}")
     for name, values in rates.items():
         print(f"{name:12}{median(values):8.1f}")
 

@@ -40,14 +40,18 @@ def write_prompts(file: Path, batch: int) -> None:
 def measure(folder: Path, batch: int, repeats: int, flags: list[str]) -> list[str]:
     write_prompts(prompts := folder / "prompts.jsonl", batch)
     rates: dict[str, list[float]] = {way: [] for way in WAYS}
+    tables = []
     for _ in range(repeats):
         for way, settings in WAYS.items():
             settings = {"generate.prompts": prompts, "runtime.max_batch": batch, **settings}
             rates[way].append(decoding_rate(summary := dspark("generate", folder / way, settings, flags)))
+        tables.append(summary["costs"])
     measured = {way: median(values) for way, values in rates.items()}
 
+    costs = [{key: median(entry[key] for entry in each) for key in each[0]} for each in zip(*tables, strict=True)]
+    (folder / "costs.json").write_text(json.dumps({"costs": costs}))
     captures = folder / "captured/captures"
-    settings = {"captures": captures, "index": captures / "index.jsonl", "costs": folder / "confidence/summary.json"}
+    settings = {"captures": captures, "index": captures / "index.jsonl", "costs": folder / "costs.json"}
     replayed = dspark("replay", folder / "replay", {f"replay.{key}": value for key, value in settings.items()}, flags)
     simulated = replayed["simulation"][-1]
     return [
@@ -62,7 +66,7 @@ def measure(folder: Path, batch: int, repeats: int, flags: list[str]) -> list[st
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("batches", type=int, nargs="+")
-    parser.add_argument("--repeats", type=int, default=3, help="of each run, whose median is taken")
+    parser.add_argument("--repeats", type=int, default=3, help="of each run; rates and costs are their medians")
     arguments, flags = parser.parse_known_args()
     print("| Batch | Plain | All drafts | The schedule | Over the better | Steps drafted | Drafts verified |")
     print("|--:" * 7 + "|")

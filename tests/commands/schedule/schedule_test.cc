@@ -33,7 +33,6 @@ void observe(Scheduler& scheduler, int requests, const std::vector<float>& confi
 TEST(Scheduler, VerifiesAsManyDraftsAsPayAtEachBatch) {
   const CostTable costs = bound_by_rows();
   Scheduler scheduler(costs, kDrafts, true);
-  EXPECT_TRUE(scheduler.plan(64).drafts);
   observe(scheduler, 64, {0.8F, 0.5F, 0.5F}, 0, 0);
   // A request can expect 1.8, 2.2 or 2.4 tokens. For four, the passes take 11, 19 and 27 ms.
   EXPECT_EQ(scheduler.plan(1).admission.drafts, 3);
@@ -43,13 +42,14 @@ TEST(Scheduler, VerifiesAsManyDraftsAsPayAtEachBatch) {
   EXPECT_TRUE(scheduler.plan(2).drafts);
 }
 
-TEST(Scheduler, SpendsAHundredthOfTheTimeOnProbesAndReturnsToDrafting) {
+TEST(Scheduler, SpendsHalfAPercentOfTheTimeOnProbesAndReturnsToDrafting) {
   const CostTable costs{{1, 1, 10, 0}, {1, 4, 12, 3}};
   Scheduler scheduler(costs, kDrafts, true);
+  EXPECT_TRUE(scheduler.plan(1).drafts);
   observe(scheduler, 1, {0, 0, 0}, 3, 0);
   int probes = 0;
   for (int pass = 0; pass < 1000; ++pass) probes += scheduler.plan(1).drafts ? 1 : 0;
-  EXPECT_NEAR(probes * 5, 0.01 * 1000 * 10, 6);
+  EXPECT_NEAR(probes * 5, 0.005 * 1000 * 10, 6);
   observe(scheduler, 1, {0.9F, 0.9F, 0.9F}, 3, 3);
   EXPECT_TRUE(scheduler.plan(1).drafts);
 }
