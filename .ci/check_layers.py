@@ -16,7 +16,7 @@ LAYERS = """
     collectives
     model/checkpoint model/weights model/layers model/drafter model/target
     runtime/engine runtime/settings runtime/drafter runtime/target runtime/service
-    commands/experiment commands/schedule commands/results commands/reports commands/captures commands/sweep
+    commands/experiment commands/text commands/schedule commands/results commands/reports commands/captures commands/sweep
     commands/replay commands/generate commands/serve commands/bench commands/plan commands/doctor
     launch/watchdog launch
     python examples tests

@@ -36,6 +36,7 @@ dspark_layer(commands
   generate/request_results.cc
   generate/speculation.cc
   generate/summary_text.cc
+  generate/text_output.cc
   plan/command.cc
   plan/generation_plan.cc
   replay/bad_captures.cc
@@ -56,6 +57,7 @@ dspark_layer(commands
   reports/html/run_section.cc
   reports/html/sweep_section.cc
   reports/low_acceptance.cc
+  reports/sweep_csv.cc
   reports/sweep_table.cc
   reports/throughput.cc
   reports/text_table.cc
@@ -68,6 +70,7 @@ dspark_layer(commands
   results/round_line.cc
   results/run_files.cc
   results/run_folder.cc
+  results/saver.cc
   results/spool.cc
   results/summary.cc
   results/top_logits.cc
@@ -79,9 +82,12 @@ dspark_layer(commands
   serve/address_file.cc
   serve/command.cc
   serve/monitor.cc
+  sweep/paired_difference.cc
   sweep/points.cc
   sweep/projection.cc
-  sweep/sweep.cc)
+  sweep/sweep.cc
+  text/helper_process.cc
+  text/tokenizer.cc)
 target_link_libraries(dspark_commands PUBLIC dspark_runtime PRIVATE Boost::headers)
 dspark_precompile(dspark_commands)
 dspark_optimise_lightly(dspark_commands)

@@ -8,6 +8,7 @@
 
 #include "base/names.h"
 #include "commands/experiment/job.h"
+#include "runtime/settings/setting.h"
 
 namespace dspark {
 
@@ -17,8 +18,10 @@ inline constexpr std::array kNames<Command>{"replay", "generate", "bench", "serv
 
 struct CommandLine {
   Command command = Command::kDoctor;
-  /// Only `doctor` may leave it empty.
+  /// Empty: none.
   std::filesystem::path experiment;
+  /// What flags such as `--target` say. They come after the file.
+  std::vector<Setting> shorthands;
   /// Each `--set`, as "dotted.key=value".
   std::vector<std::string> overrides;
   OutputOptions output;

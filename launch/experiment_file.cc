@@ -100,21 +100,26 @@ Experiment load_experiment(const CommandLine& line) {
       apply_setting(setting, setting.form == Form::kNothing, experiment);
     });
   }
+  for (const Setting& setting : line.shorthands) apply_setting(setting, /*is_null=*/false, experiment);
   for (const std::string& argument : line.overrides) apply_override(argument, experiment);
 
   const auto require = [&](const std::filesystem::path& path, std::string_view what) {
-    if (path.empty()) refuse("{}: {} needs {}", line.experiment.string(), name_of(line.command), what);
+    if (path.empty())
+      refuse("{}{} needs {}", line.experiment.empty() ? "" : line.experiment.string() + ": ", name_of(line.command),
+             what);
   };
   if (line.command == Command::kGenerate || (line.command == Command::kPlan && experiment.plans_generation())) {
     require(experiment.drafter.target, "target.path, the target's folder");
-    require(experiment.generate.prompts, "generate.prompts, a file of JSON lines");
+    if (!experiment.generate.has_prompts()) require({}, "generate.prompts, a file of JSON lines, or --prompt");
     return experiment;
   }
   if (line.command == Command::kBench && experiment.bench.model == BenchedModel::kTarget) {
     require(experiment.drafter.target, "target.path, the target's folder");
     if (experiment.drafter.tokens == 0) return experiment;
   }
-  if (line.command != Command::kDoctor) require(experiment.drafter.path, "drafter.path, the drafter's folder");
+  const bool sweeps_drafters = line.command == Command::kReplay && !experiment.sweep.drafters.empty();
+  if (line.command != Command::kDoctor && !sweeps_drafters)
+    require(experiment.drafter.path, "drafter.path, the drafter's folder");
   if (line.command == Command::kReplay) require(experiment.replay.captures, "replay.captures, a file or a folder");
   return experiment;
 }

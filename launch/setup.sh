@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing on Debian or Ubuntu, and builds build/release/bin/dspark.
+# Installs what is missing on Debian or Ubuntu, and builds build/release/bin/dspark. The Python package goes into
+# build/venv, and its helpers beside the command, unless DSPARK_PYTHON is 0.
 #
 #   launch/setup.sh [CMAKE_OPTION]...
 set -euo pipefail
@@ -7,8 +8,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 launch/install_packages.sh g++ ccache cmake ninja-build openmpi-bin libopenmpi-dev libhwy-dev \
   libboost-program-options-dev libfmt-dev libspdlog-dev libyaml-cpp-dev nlohmann-json3-dev \
-  libucx-dev libxxhash-dev libssl-dev prometheus-cpp-dev \
-  python3-numpy
+  libucx-dev libxxhash-dev libssl-dev prometheus-cpp-dev
 
 configure() { CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake --preset release --log-level=WARNING "$@"; }
 cached() { sed -n "s/^$1:[A-Z]*=//p" build/release/CMakeCache.txt; }
@@ -39,3 +39,17 @@ cores=$(nproc)
 fit=$(awk '/^MemAvailable/ { print int($2 / 2e6) + 1 }' /proc/meminfo)
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$((fit < cores ? fit : cores))}
 cmake --build --preset release --target "${DSPARK_TARGET:-dspark}"
+
+# The wheel is made from the same objects. A build environment of pip's own would be gone by the next build.
+install_package() {
+  local pip=(build/venv/bin/pip --quiet --disable-pip-version-check)
+  launch/install_packages.sh python3-dev python3-venv &&
+    /usr/bin/python3 -m venv build/venv &&
+    "${pip[@]}" install nanobind scikit-build-core &&
+    "${pip[@]}" install . --no-build-isolation --check-build-dependencies --config-settings build-dir=build/release \
+      --config-settings cmake.define.DSPARK_BUILD_TESTS="$(cached DSPARK_BUILD_TESTS)" &&
+    ln --symbolic --relative --force build/venv/bin/dspark-* build/release/bin/
+}
+if [[ ${DSPARK_PYTHON:-1} != 0 ]] && ! install_package; then
+  echo "dspark: the command is built, but without the Python package it takes only token ids and bytes" >&2
+fi

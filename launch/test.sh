@@ -5,6 +5,6 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-launch/install_packages.sh libgtest-dev libgmock-dev libopenblas-openmp-dev
-DSPARK_TARGET=all launch/setup.sh -DDSPARK_BUILD_TESTS=ON "$@"
+launch/install_packages.sh libgtest-dev libgmock-dev libopenblas-openmp-dev python3-numpy
+DSPARK_PYTHON=0 DSPARK_TARGET=all launch/setup.sh -DDSPARK_BUILD_TESTS=ON "$@"
 ctest --preset release --no-tests=error --parallel 2

@@ -15,3 +15,4 @@ target_link_options(dspark_python PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(dspark_python PROPERTIES
   OUTPUT_NAME _native INSTALL_RPATH "${pip_libraries}" INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS dspark_python LIBRARY DESTINATION dspark COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS dspark RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python EXCLUDE_FROM_ALL)

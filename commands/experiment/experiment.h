@@ -28,7 +28,9 @@ inline constexpr std::array kNames<Schedule>{"all", "confidence"};
 /// An experiment's `sweep` keys. A list's values take the place of the scalar key of the same name; an empty list
 /// leaves that key alone.
 struct SweepOptions {
+  std::vector<std::filesystem::path> drafters;
   std::vector<int> tokens;
+  std::vector<int> window;
   std::vector<WeightFormat> weights;
   std::vector<CacheFormat> kv_cache;
   std::vector<Schedule> schedule;
@@ -68,9 +70,12 @@ struct ReplayOptions {
 
 struct GenerateOptions {
   std::filesystem::path prompts;
+  /// In place of those: what a user asks.
+  std::vector<std::string> prompt;
   int max_new_tokens = 64;
   /// Default: the target's `eos_token_id`.
   std::optional<std::vector<int>> stop_tokens;
+  std::vector<std::string> stop_strings;
   /// Drafts are verified up to the first whose confidence is below this.
   float confidence_threshold = 0;
   Schedule schedule = Schedule::kAll;
@@ -82,6 +87,8 @@ struct GenerateOptions {
   bool captures = false;
   /// The "host:port" of a `dspark serve`, which then drafts in place of `drafter.path`.
   std::string remote_drafter;
+
+  bool has_prompts() const { return !prompts.empty() || !prompt.empty(); }
 };
 
 enum class BenchedModel : uint8_t { kDrafter, kTarget };
@@ -110,6 +117,8 @@ struct Experiment {
   DrafterOptions drafter;
   RuntimeOptions runtime;
   TargetOptions target;
+  /// Whether the target's own tokenizer code may run.
+  bool trust_remote_code = false;
   SamplingOptions sampling;
   ReplayOptions replay;
   GenerateOptions generate;
@@ -127,7 +136,7 @@ struct Experiment {
   }
 
   /// `plan` is for a replay if there are captures, else for `generate` if there are prompts.
-  bool plans_generation() const { return replay.captures.empty() && !generate.prompts.empty(); }
+  bool plans_generation() const { return replay.captures.empty() && generate.has_prompts(); }
   bool drafts_remotely() const { return !generate.remote_drafter.empty() && drafter.tokens != 0; }
 };
 

@@ -21,6 +21,7 @@ void for_each_key(MaybeConstExperiment& e, const Visit& visit) {
   visit("target.forget_gate", e.target.forget_gate);
   visit("target.overlap_gates", e.target.overlap_gates);
   visit("target.random_weights", e.target.random_weights);
+  visit("target.trust_remote_code", e.trust_remote_code);
 
   visit("sampling.temperature", e.sampling.temperature, Limits{0, 100});
   visit("sampling.top_k", e.sampling.truncation.top_k, Limits{0, kMaxLength});
@@ -38,8 +39,10 @@ void for_each_key(MaybeConstExperiment& e, const Visit& visit) {
   visit("replay.costs", e.replay.costs);
 
   visit("generate.prompts", e.generate.prompts);
+  visit("generate.prompt", e.generate.prompt);
   visit("generate.max_new_tokens", e.generate.max_new_tokens, Limits{1, kMaxLength});
   visit("generate.stop_tokens", e.generate.stop_tokens, Limits{0, kMaxLength});
+  visit("generate.stop_strings", e.generate.stop_strings);
   visit("generate.confidence_threshold", e.generate.confidence_threshold, Limits{0, 1});
   visit("generate.schedule", e.generate.schedule);
   visit("generate.costs", e.generate.costs);
@@ -48,7 +51,9 @@ void for_each_key(MaybeConstExperiment& e, const Visit& visit) {
   visit("generate.captures", e.generate.captures);
   visit("generate.remote_drafter", e.generate.remote_drafter);
 
+  visit("sweep.drafters", e.sweep.drafters);
   visit("sweep.tokens", e.sweep.tokens, Limits{0, kMaxDraftTokens});
+  visit("sweep.window", e.sweep.window, Limits{1, kNoWindow});
   visit("sweep.weights", e.sweep.weights);
   visit("sweep.kv_cache", e.sweep.kv_cache);
   visit("sweep.schedule", e.sweep.schedule);

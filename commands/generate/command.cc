@@ -14,8 +14,10 @@
 #include "commands/generate/relayed_drafter.h"
 #include "commands/generate/request_results.h"
 #include "commands/generate/summary_text.h"
+#include "commands/generate/text_output.h"
 #include "commands/results/model_identity.h"
 #include "commands/results/run_files.h"
+#include "commands/results/saver.h"
 #include "commands/sweep/sweep.h"
 #include "runtime/drafter/drafter_spec.h"
 #include "runtime/drafter/local_drafter.h"
@@ -36,9 +38,14 @@ class GenerateCommand final : public PreparedRun {
       prepared_.emplace(experiment, remote ? std::optional(remote->info()) : std::nullopt);
       if (!leads()) return;
       if (options().captures && job.output.folder.empty()) refuse("generate.captures needs --output");
+      tokenizer_.emplace(experiment.drafter.target, prepared_->target.vocabulary, experiment.trust_remote_code);
+      text_.emplace(*tokenizer_, options().stop_strings);
       watch.check_file(options().prompts);
-      prompts_ = read_prompts(options(), prepared_->target, prepared_->max_positions());
+      prompts_ = read_prompts(options(), prepared_->target, *tokenizer_);
       watch.check_file(options().prompts);
+      // Both start the tokenizer before any clock does.
+      if (!options().stop_strings.empty()) tokenizer_->has_chat_template("generate.stop_strings");
+      if (!job.output.folder.empty()) tokenizer_->excerpt({});
     });
     share_prompts(prompts_, job.world);
     stages_.resize(prompts_.size());
@@ -49,8 +56,8 @@ class GenerateCommand final : public PreparedRun {
     });
     share(costs_, job.world);
     if (remote) {
-      const auto longest =
-          std::ranges::max_element(prompts_, {}, [](const Prompt& prompt) { return prompt.tokens.size(); });
+      const auto longest = std::ranges::max_element(
+          prompts_, {}, [&](const Prompt& prompt) { return reservation_of(prompt, options(), 0); });
       const int tokens = std::min(reservation_of(*longest, options(), 0), remote->info().max_positions - 1);
       remote->check_serves({.temperature = setup_.decoding.temperature, .reserve_tokens = tokens});
       drafter_ = std::move(remote);
@@ -86,6 +93,8 @@ class GenerateCommand final : public PreparedRun {
     return summary;
   }
 
+  RequestTallies tallies() const override { return journal_ ? journal_->tallies() : RequestTallies(); }
+
  private:
   bool leads() const { return job_.world.rank() == 0; }
   const Experiment& experiment() const { return prepared_->experiment; }
@@ -117,7 +126,7 @@ class GenerateCommand final : public PreparedRun {
       if (!places.contains(request.id)) refuse("{}: the finished prompt {} is gone", file, request.id);
       const size_t place = places.at(request.id);
       if (request.input != fingerprint(prompts_[place]) || request.group != prompts_[place].group) {
-        refuse("{}: the tokens or the group of the finished prompt {} have changed", file, request.id);
+        refuse("{}: the tokens, the limit or the group of the finished prompt {} have changed", file, request.id);
       }
       advance(place, request);
     };
@@ -143,7 +152,7 @@ class GenerateCommand final : public PreparedRun {
   /// At the context of an average request, halfway through. All ranks go by rank 0's times.
   void measure_costs() {
     int64_t tokens = 0;
-    for (const Prompt& prompt : prompts_) tokens += std::ssize(prompt.tokens) + options().max_new_tokens / 2;
+    for (const Prompt& prompt : prompts_) tokens += std::ssize(prompt.tokens) + prompt.max_new_tokens(options()) / 2;
     job_.world.agree(
         [&] { costs_ = time_passes(*target_, *drafter_, static_cast<int>(tokens / std::ssize(prompts_))); });
     share(costs_, job_.world);
@@ -185,7 +194,8 @@ class GenerateCommand final : public PreparedRun {
       pending.push_back(prompts_[place]);
     }
     bool has_drafter = true;
-    const auto on_finish = [&](const Completion& done) {
+    Saver saver(setup_.runtime.max_batch);
+    const auto on_finish = [&](Completion done) {
       const Prompt& prompt = pending[done.index];
       FinishedRequest request = journal_entry(prompt, done);
       request.plain = stage == Stage::kCompleted;
@@ -195,14 +205,25 @@ class GenerateCommand final : public PreparedRun {
       if (!done.drafter_failure.empty() && std::exchange(has_drafter, false)) {
         journal_->note({{"drafter_failure", done.drafter_failure}});
       }
-      journal_->add(request, request.plain ? RequestFiles() : files_of(prompt, done, options, target_->spec()));
-      if (request.plain || !prints_completions_ || !prompt.is_text) return;
-      if (!print_text(completion_text(prompt, done)) && journal_->folder().empty())
+      const bool has_text = prompt.echo && !request.plain;
+      const std::string text = has_text ? text_->text_of(done.tokens) : "";
+      if (!request.plain && !journal_->folder().empty()) request.excerpt = tokenizer_->excerpt(done.tokens);
+      saver.add([&, text, request = std::move(request), done = std::move(done)] {
+        journal_->add(request, request.plain ? RequestFiles() : files_of(prompt, done, text, options, target_->spec()));
+        journal_->refresh();
+      });
+      if (prints_completions_ && has_text && !text_->finish(prompt, text) && journal_->folder().empty()) {
         fail("cannot write to standard output");
+      }
     };
-    generate(*target_, drafter, pending, options, experiment().sampling.seed, on_finish, costs_, [&] {
-      if (leads()) journal_->refresh();
-    });
+    const bool streams = prints_completions_ && stage == Stage::kWaiting && prompts_.size() == 1 && prompts_[0].echo;
+    const auto after_token = [&](const Completion& so_far) {
+      if (streams) text_->stream(prompts_[0], so_far.tokens);
+      if (options.stop_strings.empty()) return false;
+      return job_.world.gather_value<int>(leads() && text_->meets_stop_string(so_far.tokens) ? 1 : 0).front() == 1;
+    };
+    generate(*target_, drafter, pending, options, experiment().sampling.seed, on_finish, costs_, after_token);
+    saver.finish();
   }
 
   Job& job_;
@@ -219,15 +240,21 @@ class GenerateCommand final : public PreparedRun {
   CostTable costs_;
   std::unique_ptr<Drafter> drafter_;
   std::optional<Target> target_;
-  /// Only on rank 0.
+  // Only on rank 0.
   std::optional<Journal> journal_;
+  std::optional<Tokenizer> tokenizer_;
+  std::optional<TextOutput> text_;
 };
 
 }  // namespace
 
 void run_generate(const Experiment& experiment, Job& job) {
   job.world.agree([&] {
-    if (experiment.drafts_remotely() && !(experiment.sweep.weights.empty() && experiment.sweep.kv_cache.empty())) {
+    const SweepOptions& sweep = experiment.sweep;
+    if (experiment.drafts_remotely() && !(sweep.drafters.empty() && sweep.window.empty())) {
+      refuse("sweep.drafters and sweep.window cannot change generate.remote_drafter, whose server has the drafter");
+    }
+    if (experiment.drafts_remotely() && !(sweep.weights.empty() && sweep.kv_cache.empty())) {
       refuse(
           "sweep.weights and sweep.kv_cache cannot change generate.remote_drafter, whose server chooses its formats");
     }

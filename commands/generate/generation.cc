@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <list>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -22,6 +23,8 @@ struct ActiveRequest {
   int request = 0;
   /// What of its prompt no pass has been given.
   std::span<const int32_t> unsent;
+  /// Of its limit, as far as its passes have been read.
+  int tokens_left = 0;
   /// The most new tokens that the queued passes may bring.
   int promised = 0;
   /// The tokens that the target has processed and kept, as far as its passes have been read.
@@ -33,6 +36,10 @@ struct ActiveRequest {
   bool awaits_drafts = false;
   bool finished = false;
   Completion result;
+
+  /// Whether a pass after those that are queued might be wasted on it.
+  bool may_end() const { return finished || promised >= tokens_left; }
+  bool can_leave() const { return finished && promised == 0; }
 };
 
 struct QueuedPass {
@@ -50,8 +57,13 @@ struct QueuedPass {
 class Generation {
  public:
   Generation(Target& target, Drafter* drafter, std::span<const Prompt> prompts, const GenerateOptions& options,
-             uint64_t seed, const CostTable& costs)
-      : target_(target), speculation_(drafter, target), prompts_(prompts), options_(options), seed_(seed) {
+             uint64_t seed, const CostTable& costs, const AfterToken& after_token)
+      : target_(target),
+        speculation_(drafter, target),
+        prompts_(prompts),
+        options_(options),
+        seed_(seed),
+        after_token_(after_token) {
     if (drafter == nullptr || costs.empty()) return;
     scheduler_.emplace(costs, setup_.drafts, drafter->info().has_confidence);
     plan_ = scheduler_->plan(
@@ -59,14 +71,13 @@ class Generation {
   }
 
   // Prompts get one pass for each of the others', so a long one delays them by no more than a chunk at a time.
-  void run(const std::function<void(Completion)>& on_finish, const std::function<void()>& after_step) {
+  void run(const std::function<void(Completion)>& on_finish) {
     for (admit(); !active_.empty(); admit()) {
       prefill();
       catch_up();
       decode();
       catch_up();
       retire(on_finish);
-      after_step();
     }
     if (next_ < prompts_.size())
       fail("prompt {}: the cache has no room for it, though it is empty", prompts_[next_].id);
@@ -84,7 +95,11 @@ class Generation {
         target_.close(*request);
         return;
       }
-      active_.push_back({.prompt = &prompt, .request = *request, .unsent = prompt.tokens, .result = {.index = next_}});
+      active_.push_back({.prompt = &prompt,
+                         .request = *request,
+                         .unsent = prompt.tokens,
+                         .tokens_left = prompt.max_new_tokens(options_),
+                         .result = {.index = next_}});
     }
   }
 
@@ -106,7 +121,7 @@ class Generation {
   void decode() {
     QueuedPass pass;
     for (ActiveRequest& active : active_) {
-      if (active.unsent.empty() && !active.finished) pass.members.push_back({.active = &active, .share = 1});
+      if (active.unsent.empty() && !active.may_end()) pass.members.push_back({.active = &active, .share = 1});
     }
     if (pass.members.empty()) return;
     if (scheduler_) plan_ = scheduler_->plan(static_cast<int>(pass.members.size()));
@@ -123,8 +138,7 @@ class Generation {
     if (!speculation_.drafts_for(active.request) || !active.awaits_drafts) return 0;
     // Behind a queued pass, the host has not seen the drafts.
     const int drafts = queue_.empty() ? confident_length(active.draft, options_.confidence_threshold) : setup_.drafts;
-    const int wanted = options_.max_new_tokens - static_cast<int>(active.result.tokens.size()) - 1;
-    return scheduler_ ? std::min(drafts, wanted) : drafts;
+    return scheduler_ ? std::min(drafts, active.tokens_left - 1) : drafts;
   }
 
   static std::vector<int> requests_of(const QueuedPass& pass) {
@@ -162,14 +176,16 @@ class Generation {
   }
 
   /// Reads all passes, or all but the last if the next can be planned without it. The device then never waits for the
-  /// host. A pass that may end a request is waited for, since another would be wasted on that request.
+  /// host. Requests that may end sit the next pass out, unless they are so many that waiting costs less.
   void catch_up() {
     const bool host_needs_results = speculation_.crosses_host() || options_.confidence_threshold > 0 ||
                                     options_.captures || setup_.decoding.keeps_logits;
-    const auto may_end = [&](const ActiveRequest& active) {
-      return active.finished || std::ssize(active.result.tokens) + active.promised >= options_.max_new_tokens;
+    constexpr int kOneIn = 8;
+    const auto should_wait = [&] {
+      return host_needs_results ||
+             kOneIn * std::ranges::count_if(active_, &ActiveRequest::may_end) >= std::ssize(active_);
     };
-    while (std::ssize(queue_) > (host_needs_results || std::ranges::any_of(active_, may_end) ? 0 : 1)) read();
+    while (std::ssize(queue_) > (should_wait() ? 0 : 1)) read();
   }
 
   void read() {
@@ -248,21 +264,22 @@ class Generation {
 
   void emit(ActiveRequest& active, int32_t token) {
     active.result.tokens.push_back(token);
-    active.finished = std::ssize(active.result.tokens) == options_.max_new_tokens ||
-                      std::ranges::count(options_.stop_tokens.value(), token) > 0;
+    active.result.is_stopped =
+        (after_token_ && after_token_(active.result)) || std::ranges::count(options_.stop_tokens.value(), token) > 0;
+    active.finished = --active.tokens_left == 0 || active.result.is_stopped;
     ++active.result.cost.new_tokens;
-    progress_.advance(active.finished ? options_.max_new_tokens - std::ssize(active.result.tokens) + 1 : 1);
+    progress_.advance(active.finished ? active.tokens_left + 1 : 1);
   }
 
   void retire(const std::function<void(Completion)>& on_finish) {
     for (ActiveRequest& active : active_) {
-      if (!active.finished) continue;
+      if (!active.can_leave()) continue;
       speculation_.close(active.request);
       target_.close(active.request);
       active.result.drafter_failure = speculation_.failure();
       on_finish(std::move(active.result));
     }
-    active_.remove_if([](const ActiveRequest& active) { return active.finished; });
+    active_.remove_if([](const ActiveRequest& active) { return active.can_leave(); });
   }
 
   [[noreturn]] static void refuse_as_not_finite(const ActiveRequest& active) {
@@ -285,7 +302,10 @@ class Generation {
   std::span<const Prompt> prompts_;
   const GenerateOptions& options_;
   uint64_t seed_;
-  Progress progress_{"generating", std::ssize(prompts_) * options_.max_new_tokens};
+  const AfterToken& after_token_;
+  Progress progress_{"generating", std::transform_reduce(
+                                       prompts_.begin(), prompts_.end(), int64_t{0}, std::plus(),
+                                       [&](const Prompt& prompt) { return int64_t{prompt.max_new_tokens(options_)}; })};
 
   std::optional<Scheduler> scheduler_;
   /// The last that it made, which holds for prompts too.
@@ -300,13 +320,13 @@ class Generation {
 }  // namespace
 
 int reservation_of(const Prompt& prompt, const GenerateOptions& options, int drafts) {
-  return static_cast<int>(prompt.tokens.size()) + options.max_new_tokens + drafts;
+  return static_cast<int>(prompt.tokens.size()) + prompt.max_new_tokens(options) + drafts;
 }
 
 void generate(Target& target, Drafter* drafter, std::span<const Prompt> prompts, const GenerateOptions& options,
               uint64_t seed, const std::function<void(Completion)>& on_finish, const CostTable& costs,
-              const std::function<void()>& after_step) {
-  Generation(target, drafter, prompts, options, seed, costs).run(on_finish, after_step);
+              const AfterToken& after_token) {
+  Generation(target, drafter, prompts, options, seed, costs, after_token).run(on_finish);
 }
 
 }  // namespace dspark

@@ -28,6 +28,8 @@ struct Completion {
   size_t index = 0;
   /// The new ones. A stop token is the last.
   std::vector<int32_t> tokens;
+  /// Whether it met a stop token or a stop string, and not just its limit.
+  bool is_stopped = false;
   std::vector<Round> rounds;
   /// With `generate.top_logits`, for each new token.
   std::vector<TopLogits> top_logits;
@@ -39,15 +41,17 @@ struct Completion {
   std::string drafter_failure;
 };
 
+/// Sees a request's tokens whenever it has a new one, and returns whether it must stop there, alike on every rank.
+using AfterToken = std::function<bool(const Completion& so_far)>;
+
 /// The target's tokens that a prompt needs room for.
 int reservation_of(const Prompt& prompt, const GenerateOptions& options, int drafts);
 
 /// Completes the prompts, in batches that requests join and leave between passes. Without a drafter it decodes plainly.
 /// With `costs`, it verifies only the drafts that pay. `options.stop_tokens` must be set.
 /// Every rank calls it with the same values: nothing that it decides depends on a clock, so all make the same calls.
-void generate(
-    Target& target, Drafter* drafter, std::span<const Prompt> prompts, const GenerateOptions& options, uint64_t seed,
-    const std::function<void(Completion)>& on_finish, const CostTable& costs = {},
-    const std::function<void()>& after_step = [] {});
+void generate(Target& target, Drafter* drafter, std::span<const Prompt> prompts, const GenerateOptions& options,
+              uint64_t seed, const std::function<void(Completion)>& on_finish, const CostTable& costs = {},
+              const AfterToken& after_token = {});
 
 }  // namespace dspark

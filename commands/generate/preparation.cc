@@ -87,7 +87,8 @@ RuntimeOptions Preparation::runtime_options(std::span<const Prompt> prompts) con
   };
   options.max_batch = static_cast<int>(std::min<size_t>(options.max_batch, prompts.size()));
   std::vector<std::reference_wrapper<const Prompt>> longest(prompts.begin(), prompts.end());
-  std::ranges::sort(longest, std::greater(), [](const Prompt& prompt) { return prompt.tokens.size(); });
+  std::ranges::sort(longest, std::greater(),
+                    [&](const Prompt& prompt) { return reservation_of(prompt, experiment.generate, 0); });
   int64_t rows = 0;
   options.wanted_cache_tokens = 0;
   for (const Prompt& prompt : std::span(longest).first(options.max_batch)) {

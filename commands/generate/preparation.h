@@ -16,8 +16,6 @@ struct Preparation {
   explicit Preparation(Experiment given, const std::optional<DrafterInfo>& remote = {});
 
   int drafts() const { return experiment.drafter.tokens.value(); }
-  /// The most that a prompt and its new tokens may have.
-  int max_positions() const { return target.max_positions; }
 
   /// With the batch, the chunks and the cache no larger than these prompts need. Refuses one that a cache of the given
   /// size cannot hold. With no prompts, the sizes are the experiment's.

@@ -27,59 +27,107 @@ std::string read_id(const JsonValue& value, bool names_a_file) {
   return id;
 }
 
-std::vector<int32_t> read_tokens(const JsonValue& line, const std::string& origin, const TargetConfig& config) {
-  const JsonValue text = line["text"];
-  if (!line["token_ids"].present()) {
-    if (!text.present()) refuse("{}: a prompt needs either token_ids or text, under just that name", origin);
-    if (!config.is_byte_level()) {
-      text.reject(fmt::format("a target of {} tokens is not byte-level, and dspark has no tokenizer; give token_ids",
-                              config.vocabulary));
-    }
-    const auto* bytes = reinterpret_cast<const unsigned char*>(text.text().data());
-    return {bytes, bytes + text.text().size()};
+void check_messages(const JsonValue& messages) {
+  if (messages.elements().empty()) messages.reject("a chat needs a message");
+  for (const JsonValue& message : messages.elements()) {
+    message["role"].text();
+    // A template would pass over a message with no content, or print a list as Python does.
+    if (!message["tool_calls"].present()) message["content"].text();
   }
-  std::vector<int32_t> tokens;
-  for (const int64_t token : line["token_ids"].integers(std::numeric_limits<int64_t>::min())) {
-    if (token < 0 || token >= config.vocabulary) {
-      refuse("{}: token {} at position {} is outside the target's vocabulary of {}; is it another model's prompt?",
-             origin, token, tokens.size(), config.vocabulary);
-    }
-    tokens.push_back(static_cast<int32_t>(token));
-  }
-  return tokens;
 }
+
+class PromptReader {
+ public:
+  PromptReader(const GenerateOptions& options, const TargetConfig& config, Tokenizer& tokenizer)
+      : options_(options), config_(config), tokenizer_(tokenizer) {}
+
+  void add_question(const std::string& text) {
+    Prompt prompt{.id = std::to_string(prompts_.size() + 1)};
+    const std::string origin = "prompt " + prompt.id;
+    const bool is_chat = tokenizer_.has_chat_template(origin);
+    prompt.echo = is_chat ? "" : text;
+    const nlohmann::json message{{"role", "user"}, {"content", text}};
+    add(std::move(prompt),
+        is_chat ? tokenizer_.encode_chat(nlohmann::json::array({message}), origin) : tokenizer_.encode(text, origin),
+        origin);
+  }
+
+  void add_line(const JsonValue& line, const std::string& origin) {
+    const JsonValue id = line["id"].or_else(line["task_id"]);
+    const JsonValue tokens = line["token_ids"].or_else(line["input_ids"]);
+    const JsonValue limit = line["max_new_tokens"].or_else(line["output_tokens"]);
+    refuse_misspelt_keys(line, {"id", "token_ids", "group", "max_new_tokens"});
+    // Only the first form of the prompt is read, so beside it a key such as "next" is the user's own.
+    if (!tokens.present() && !line["text"].present()) refuse_misspelt_keys(line, {"text", "messages"});
+
+    Prompt prompt{.id = id.present() ? read_id(id, options_.captures) : std::to_string(prompts_.size() + 1),
+                  .own_new_tokens = limit.present() ? static_cast<int>(limit.integer(1, config_.max_positions)) : 0,
+                  .group = group_of(line)};
+    if (!prompt.group.empty()) groups_.insert(prompt.group);
+    if (groups_.size() > kMaxGroups) line["group"].reject(fmt::format("a run has at most {} groups", kMaxGroups));
+    if (!ids_.insert(prompt.id).second)
+      refuse("{}: its id is \"{}\", but an earlier prompt has that id", origin, prompt.id);
+
+    std::vector<int64_t> ids;
+    if (tokens.present()) {
+      ids = tokens.integers(std::numeric_limits<int64_t>::min());
+    } else if (line["text"].present()) {
+      ids = tokenizer_.encode(prompt.echo.emplace(line["text"].text()), origin);
+    } else if (line["messages"].present()) {
+      check_messages(line["messages"]);
+      prompt.echo.emplace();
+      ids = tokenizer_.encode_chat(line["messages"].raw(), origin);
+    } else {
+      refuse("{}: a prompt needs token_ids, text or messages, under just that name", origin);
+    }
+    add(std::move(prompt), ids, origin);
+  }
+
+  std::vector<Prompt> take() { return std::move(prompts_); }
+
+ private:
+  void add(Prompt prompt, std::span<const int64_t> tokens, const std::string& origin) {
+    for (const int64_t token : tokens) {
+      if (token < 0 || token >= config_.vocabulary) {
+        refuse("{}: token {} at position {} is outside the target's vocabulary of {}; is it another model's prompt?",
+               origin, token, prompt.tokens.size(), config_.vocabulary);
+      }
+      prompt.tokens.push_back(static_cast<int32_t>(token));
+    }
+    if (tokens.empty()) refuse("{}: the prompt is empty; give it at least one token", origin);
+    if (std::ssize(tokens) + prompt.max_new_tokens(options_) > config_.max_positions) {
+      refuse("{}: the prompt is too long: its {} tokens and {} new ones exceed the {} positions that the target has",
+             origin, tokens.size(), prompt.max_new_tokens(options_), config_.max_positions);
+    }
+    total_ += tokens.size();
+    if (prompts_.size() == kMaxPrompts || total_ > kMaxTotalTokens) {
+      refuse("{}: one run takes at most {} prompts and {} tokens; split the file", origin, kMaxPrompts,
+             kMaxTotalTokens);
+    }
+    prompts_.push_back(std::move(prompt));
+  }
+
+  const GenerateOptions& options_;
+  const TargetConfig& config_;
+  Tokenizer& tokenizer_;
+  std::vector<Prompt> prompts_;
+  std::set<std::string> ids_;
+  std::set<std::string> groups_;
+  size_t total_ = 0;
+};
 
 }  // namespace
 
-std::vector<Prompt> read_prompts(const GenerateOptions& options, const TargetConfig& config, int max_positions) {
-  std::vector<Prompt> prompts;
-  std::set<std::string> ids;
-  std::set<std::string> groups;
-  size_t total = 0;
-  JsonLines lines(options.prompts, kJsonTreeLimits.bytes);
-  while (const std::optional<JsonValue> line = lines.next()) {
-    refuse_misspelt_keys(*line, {"id", "token_ids", "group"});
-    // Beside token_ids the text is not read, so a key such as "next" is the user's own.
-    if (!(*line)["token_ids"].present()) refuse_misspelt_keys(*line, {"text"});
-    const Prompt& prompt = prompts.emplace_back(Prompt{read_id((*line)["id"], options.captures),
-                                                       read_tokens(*line, lines.origin(), config),
-                                                       !(*line)["token_ids"].present(), group_of(*line)});
-    if (!prompt.group.empty()) groups.insert(prompt.group);
-    if (groups.size() > kMaxGroups) (*line)["group"].reject(fmt::format("a run has at most {} groups", kMaxGroups));
-    if (!ids.insert(prompt.id).second) (*line)["id"].reject("an earlier prompt has that id");
-    if (prompt.tokens.empty()) refuse("{}: the prompt is empty; give it at least one token", lines.origin());
-    if (std::ssize(prompt.tokens) + options.max_new_tokens > max_positions) {
-      refuse("{}: the prompt is too long: its {} tokens and {} new ones exceed the {} positions that the target has",
-             lines.origin(), prompt.tokens.size(), options.max_new_tokens, max_positions);
-    }
-    total += prompt.tokens.size();
-    if (prompts.size() > kMaxPrompts || total > kMaxTotalTokens) {
-      refuse("{}: one run takes at most {} prompts and {} tokens; split the file", lines.origin(), kMaxPrompts,
-             kMaxTotalTokens);
-    }
+std::vector<Prompt> read_prompts(const GenerateOptions& options, const TargetConfig& config, Tokenizer& tokenizer) {
+  PromptReader reader(options, config, tokenizer);
+  for (const std::string& text : options.prompt) reader.add_question(text);
+  if (options.prompt.empty()) {
+    JsonLines lines(options.prompts, kJsonTreeLimits.bytes);
+    while (const std::optional<JsonValue> line = lines.next()) reader.add_line(*line, lines.origin());
   }
+  std::vector<Prompt> prompts = reader.take();
   if (prompts.empty())
-    refuse(R"({} has no prompts; give it lines like {{"id": "a", "token_ids": [1, 2]}})", options.prompts.string());
+    refuse(R"({} has no prompts; give it lines like {{"text": "Once upon a time"}})", options.prompts.string());
   return prompts;
 }
 
@@ -88,15 +136,8 @@ void share_prompts(std::vector<Prompt>& prompts, Communicator& world) {
   for (Prompt& prompt : prompts) {
     share(prompt.id, world);
     share(prompt.tokens, world);
+    world.broadcast(std::as_writable_bytes(std::span(&prompt.own_new_tokens, 1)), Patience::kTimeout);
   }
-}
-
-std::string text_of(std::span<const int32_t> tokens) {
-  std::string text;
-  for (const int32_t token : tokens) {
-    if (token < 256) text += static_cast<char>(token);
-  }
-  return text;
 }
 
 }  // namespace dspark

@@ -21,7 +21,9 @@ Spool line_of(ResultJson line, const Prompt& prompt) {
 
 }  // namespace
 
-uint64_t fingerprint(const Prompt& prompt) { return hash_of(prompt.tokens) + (prompt.is_text ? 1 : 0); }
+uint64_t fingerprint(const Prompt& prompt) {
+  return hash_of(prompt.tokens) + (prompt.echo ? 1 : 0) + 2 * prompt.own_new_tokens;
+}
 
 FinishedRequest journal_entry(const Prompt& prompt, const Completion& completion) {
   FinishedRequest request{.id = prompt.id,
@@ -36,16 +38,18 @@ FinishedRequest journal_entry(const Prompt& prompt, const Completion& completion
   return request;
 }
 
-RequestFiles files_of(const Prompt& prompt, const Completion& completion, const GenerateOptions& options,
-                      const TargetSpec& target) {
+RequestFiles files_of(const Prompt& prompt, const Completion& completion, const std::string& text,
+                      const GenerateOptions& options, const TargetSpec& target) {
   RequestFiles files;
   std::string rounds;
   for (const auto& [position, draft, verified, accepted] : completion.rounds)
     rounds += round_line(prompt.id, position, draft, accepted, {}, verified);
   files.lines[kRoundsFile] = Spool(std::move(rounds));
 
-  ResultJson output{{"request", prompt.id}, {"token_ids", completion.tokens}};
-  if (prompt.is_text) output["text"] = text_of(completion.tokens);
+  ResultJson output{{"request", prompt.id},
+                    {"token_ids", completion.tokens},
+                    {"finish_reason", completion.is_stopped ? "stop" : "length"}};
+  if (prompt.echo) output["text"] = text;
   if (!completion.top_logits.empty()) add_top_logits(completion.top_logits, output);
   files.lines[kOutputsFile] = line_of(std::move(output), prompt);
   if (!options.captures) return files;

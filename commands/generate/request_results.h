@@ -11,7 +11,8 @@ namespace dspark {
 uint64_t fingerprint(const Prompt& prompt);
 
 FinishedRequest journal_entry(const Prompt& prompt, const Completion& completion);
-RequestFiles files_of(const Prompt& prompt, const Completion& completion, const GenerateOptions& options,
-                      const TargetSpec& target);
+/// `text` is only for a prompt that came as text.
+RequestFiles files_of(const Prompt& prompt, const Completion& completion, const std::string& text,
+                      const GenerateOptions& options, const TargetSpec& target);
 
 }  // namespace dspark

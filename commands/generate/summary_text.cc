@@ -10,11 +10,6 @@
 
 namespace dspark {
 
-std::string completion_text(const Prompt& prompt, const Completion& completion) {
-  const std::string text = text_of(prompt.tokens) + text_of(completion.tokens);
-  return fmt::format("[{}] {}\n\n", printable(prompt.id), printable(text, "\n\t"));
-}
-
 std::string generation_text(const ResultJson& summary) {
   const auto figure = [](const ResultJson& json, const char* key) { return json.at(key).get<double>(); };
   const auto median = [&](const ResultJson& json, const char* key) { return figure(json.at(key), "p50"); };

@@ -25,8 +25,8 @@ ResultJson to_json(const TargetShape& shape, const MemoryUse& use) {
 
 void plan_generation(const Experiment& experiment, int ranks, ResultJson& json) {
   const Preparation prepared(experiment);
-  const TargetSetup setup =
-      prepared.target_setup(read_prompts(experiment.generate, prepared.target, prepared.max_positions()));
+  Tokenizer tokenizer(experiment.drafter.target, prepared.target.vocabulary, experiment.trust_remote_code);
+  const TargetSetup setup = prepared.target_setup(read_prompts(experiment.generate, prepared.target, tokenizer));
   const RuntimeOptions& options = setup.runtime;
   const int64_t cache_tokens = options.tokens_in_cache_pages();
   json["max_batch"] = options.max_batch;

@@ -12,6 +12,7 @@
 #include "commands/replay/resume.h"
 #include "commands/replay/round_cursor.h"
 #include "commands/results/round_line.h"
+#include "commands/text/tokenizer.h"
 #include "runtime/engine/errors.h"
 
 namespace dspark {
@@ -178,6 +179,10 @@ class ReplayLoop {
     request.rounds = std::move(active.rounds);
     request.cost = std::move(active.cost);
     if (is_traced_) request.trace = traces_[request.id] = std::move(active.trace);
+    if (!journal_.folder().empty()) {
+      const Range scored = active.capture.scored.value().front();
+      request.excerpt = tokenizer_.excerpt(std::span(active.capture.tokens).subspan(scored.begin, scored.size()));
+    }
     RequestFiles files;
     files.lines[kRoundsFile] = std::move(active.lines);
     journal_.add(request, files);
@@ -199,6 +204,7 @@ class ReplayLoop {
   Traces& traces_;
   bool is_traced_ = !experiment_.replay.costs.empty();
   int draft_tokens_ = experiment_.drafter.tokens.value();
+  Tokenizer tokenizer_{experiment_.drafter.target, drafter_.info().vocabulary, experiment_.trust_remote_code};
   Progress progress_{"replaying", work_.context_rows};
 
   size_t next_ = 0;

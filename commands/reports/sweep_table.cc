@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
+#include <map>
 
 #include "commands/reports/figure_text.h"
 #include "commands/reports/low_acceptance.h"
@@ -12,8 +14,26 @@
 namespace dspark {
 namespace {
 
+/// Lists of the sweep, and the keys of a point that are shown only if those are set.
+constexpr std::array<std::pair<const char*, const char*>, 2> kLeadingColumns{
+    {{"window", "window"}, {"drafters", "drafter"}}};
+
 bool any_point_has(const ResultJson& sweep, const char* key) {
-  return std::ranges::any_of(sweep.at("points"), [&](const ResultJson& point) { return !point.at(key).is_null(); });
+  return std::ranges::any_of(sweep.at("points"),
+                             [&](const ResultJson& point) { return !point.value(key, ResultJson()).is_null(); });
+}
+
+bool is_swept(const ResultJson& sweep, const char* list) {
+  return !sweep.value(ResultJson::json_pointer("/experiment/sweep") / list, ResultJson()).empty();
+}
+
+/// "-0.380 (-0.53 to -0.25)"
+std::string difference_text(const ResultJson& figures) {
+  if (figures.at("difference").is_null()) return "-";
+  const std::string mean = fmt::format("{:+.3f}", figures.at("difference").get<double>());
+  const ResultJson& interval = figures.at("difference_interval");
+  if (interval.is_null()) return mean;
+  return fmt::format("{} ({:+.2f} to {:+.2f})", mean, interval[0].get<double>(), interval[1].get<double>());
 }
 
 /// Null is less than any number.
@@ -44,6 +64,12 @@ TextTable sweep_table(const ResultJson& sweep) {
   if (measured) header.emplace_back("tokens/s");
   if (projected) header.insert(header.end(), {"projected tokens/s", "projected vs plain"});
 
+  const bool compared = any_point_has(sweep, "difference");
+  if (compared) header.emplace_back("against the first");
+  for (const auto& [list, key] : kLeadingColumns) {
+    if (is_swept(sweep, list)) header.insert(header.begin(), key);
+  }
+
   TextTable table(header);
   for (const ResultJson& point : sweep.at("points")) {
     std::vector row{value_text(point.at("tokens")),
@@ -60,7 +86,28 @@ TextTable sweep_table(const ResultJson& sweep) {
       row.push_back(fixed_text(point.at("projected_tokens_per_second"), 1));
       row.push_back(fixed_text(point.at("projected_speedup"), 2));
     }
+    if (compared) row.push_back(difference_text(point));
+    for (const auto& [list, key] : kLeadingColumns) {
+      if (is_swept(sweep, list)) row.insert(row.begin(), value_text(point.at(key)));
+    }
     table.add(row);
+  }
+  return table;
+}
+
+TextTable sweep_group_table(const ResultJson& sweep) {
+  std::map<std::string, std::vector<std::vector<std::string>>> rows;
+  for (const ResultJson& point : sweep.at("points")) {
+    const ResultJson groups = point.value("groups", ResultJson::object());
+    for (const auto& [name, figures] : groups.items()) {
+      if (figures.at("rounds") == 0) continue;
+      rows[name].push_back({name, value_text(point.at("name")), value_text(figures.at("requests")),
+                            fixed_text(figures.at("acceptance_length"), 3), difference_text(figures)});
+    }
+  }
+  TextTable table({"group", "point", "requests", "acceptance", "against the first"});
+  for (const auto& [name, of_group] : rows) {
+    for (const std::vector<std::string>& row : of_group) table.add(row);
   }
   return table;
 }
@@ -68,6 +115,10 @@ TextTable sweep_table(const ResultJson& sweep) {
 std::vector<std::string> sweep_notes(const ResultJson& sweep) {
   std::vector<std::string> notes;
   if (sweep.contains("note")) notes.push_back(sweep.at("note"));
+  if (any_point_has(sweep, "difference")) {
+    notes.emplace_back(
+        "A difference pairs each request with itself in the first point, so its interval is the one to judge by.");
+  }
   if (any_point_has(sweep, "skipped")) {
     const int64_t skipped = highest_point(sweep, "skipped").at("skipped");
     if (skipped > 0)
@@ -89,7 +140,11 @@ std::vector<std::string> sweep_notes(const ResultJson& sweep) {
 }
 
 std::string sweep_text(const ResultJson& sweep) {
+  constexpr size_t kMostGroupRows = 60;
   std::string text = sweep_table(sweep).text();
+  if (const TextTable groups = sweep_group_table(sweep); groups.rows().size() > 1) {
+    text += '\n' + (groups.rows().size() > kMostGroupRows ? "sweep.csv has the groups.\n" : groups.text());
+  }
   if (const std::vector<std::string> notes = sweep_notes(sweep); !notes.empty()) {
     text += fmt::format("\n{}\n", fmt::join(notes, "\n"));
   }

@@ -12,6 +12,8 @@ namespace dspark {
 
 /// One row for each point.
 TextTable sweep_table(const ResultJson& sweep);
+/// A row for each group of each point.
+TextTable sweep_group_table(const ResultJson& sweep);
 /// Sentences on what the table means, and on which point is fastest.
 std::vector<std::string> sweep_notes(const ResultJson& sweep);
 

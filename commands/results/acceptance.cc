@@ -25,6 +25,11 @@ int context_end(int context) {
 
 }  // namespace
 
+double confidence_reach(double squared_residuals, double samples) {
+  const double error = std::sqrt(std::max(squared_residuals, 0.0) / (1 - 1 / samples));
+  return error * quantile(boost::math::students_t(std::max(samples - 1, 1.0)), 0.975);
+}
+
 void Acceptance::add_round(int accepted) {
   ++rounds;
   accepted_at.resize(std::max<size_t>(accepted_at.size(), accepted));
@@ -49,7 +54,7 @@ double Acceptance::length() const { return 1 + ratio(accepted_drafts(), rounds);
 
 // A request's rounds share a topic and a style, so the independent samples are the requests, and the mean is a ratio of
 // two of their sums. Its variance follows from each request's residual, drafts - mean * rounds. Where a few long
-// requests hold most rounds, they count as few: Kish's effective number sets the bias correction and Student's t.
+// requests hold most rounds, they count as few.
 std::optional<Interval> Acceptance::interval(int draft_tokens) const {
   const auto all = static_cast<double>(rounds);
   // These are equal until two requests have rounds.
@@ -60,8 +65,7 @@ std::optional<Interval> Acceptance::interval(int draft_tokens) const {
   const double squared_residuals = static_cast<double>(drafts_squared) -
                                    2 * mean * static_cast<double>(rounds_by_drafts) +
                                    mean * mean * static_cast<double>(rounds_squared);
-  const double error = std::sqrt(std::max(squared_residuals, 0.0) / (1 - 1 / effective_requests)) / all;
-  const double reach = error * quantile(boost::math::students_t(std::max(effective_requests - 1, 1.0)), 0.975);
+  const double reach = confidence_reach(squared_residuals, effective_requests) / all;
   return Interval{std::max(length() - reach, 1.0), std::min(length() + reach, 1.0 + draft_tokens)};
 }
 

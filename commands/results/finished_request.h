@@ -33,6 +33,8 @@ struct FinishedRequest {
   std::string group;
   RoundTally rounds;
   RequestCost cost;
+  /// The start of the text that was drafted, if a tokenizer was at hand.
+  std::string excerpt;
 
   /// The fingerprint of its prompt or its capture.
   uint64_t input = 0;

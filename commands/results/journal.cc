@@ -78,7 +78,8 @@ void Journal::check_identity(const ResultJson& earlier, const fs::path& source) 
   for (const std::string& section :
        std::vector<std::string>{"drafter", "target", "sampling", identity_.at("command")}) {
     for (const auto& [key, value] : identity_.at("experiment").at(section).items()) {
-      if (key == "skip_bad" || key == "remote_drafter") continue;  // They change no result.
+      if (key == "skip_bad" || key == "remote_drafter" || key == "trust_remote_code")
+        continue;  // They change no result.
       // Results that are older than a key ran with its default.
       const ResultJson::json_pointer place(fmt::format("/experiment/{}/{}", section, key));
       const ResultJson& was = earlier.contains(place) ? earlier.at(place) : defaults.at(section).at(key);

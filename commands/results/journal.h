@@ -59,6 +59,7 @@ class Journal {
   /// Notes the last `facts`, marks the results as whole, and returns their summary.
   ResultJson finish(ResultJson facts);
   ResultJson summary() const { return summary_.json(); }
+  const RequestTallies& tallies() const { return summary_.tallies(); }
 
  private:
   void check_identity(const ResultJson& earlier, const std::filesystem::path& source) const;

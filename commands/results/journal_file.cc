@@ -14,8 +14,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RoundTally, total, by_context, by_confidence)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LatencyHistogram, steps, requests)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RequestCost, new_tokens, round_tokens, verified_drafts, prefill_s,
                                                 draft_s, verify_s, device_s, draft_steps, verify_steps)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(FinishedRequest, id, group, rounds, cost, input, taps, file_stamp,
-                                                trace, output, plain, identical)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(FinishedRequest, id, group, rounds, cost, excerpt, input, taps,
+                                                file_stamp, trace, output, plain, identical)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileEnd, bytes, hash)
 
 namespace {

@@ -11,6 +11,7 @@ namespace dspark {
 namespace {
 
 constexpr size_t kMaxWarnings = 100;
+constexpr size_t kWorstRequests = 10;
 
 ResultJson ratio(double numerator, double denominator) {
   return denominator > 0 ? ResultJson(numerator / denominator) : ResultJson();
@@ -67,6 +68,16 @@ void Summary::add(const FinishedRequest& request) {
   if (!request.group.empty()) groups_[request.group].add_request(request.rounds.total);
   cost_.add(request.cost);
   inputs_ += request.input;
+
+  const Acceptance& own = request.rounds.total;
+  tallies_[request.id] = {request.group, own.rounds, own.accepted_drafts()};
+  if (own.rounds == 0) return;
+  worst_[{own.length(), request.id}] = {{"request", request.id},
+                                        {"group", request.group},
+                                        {"rounds", own.rounds},
+                                        {"acceptance_length", own.length()},
+                                        {"text", request.excerpt}};
+  if (worst_.size() > kWorstRequests) worst_.erase(std::prev(worst_.end()));
 }
 
 void Summary::update(const ResultJson& facts) {
@@ -98,6 +109,8 @@ ResultJson Summary::json() const {
   json.update(to_json(rounds_, draft_tokens));
   json["acceptance_by_group"] = ResultJson::object();
   for (const auto& [name, group] : groups_) json["acceptance_by_group"][name] = to_json(group, draft_tokens);
+  json["worst_requests"] = ResultJson::array();
+  for (const auto& [rank, request] : worst_) json["worst_requests"].push_back(request);
   json.update(replays ? ResultJson{{"latency_ms", to_json(cost_.draft_steps)}} : generation_figures());
   for (const auto& [key, value] : facts_.items()) {
     if (!value.is_null() && json[key].is_null()) json[key] = value;

@@ -4,13 +4,23 @@
 
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "commands/results/finished_request.h"
 
 namespace dspark {
 
-/// A run's summary.json: the sum of its journal's records. Its size does not depend on their number.
+/// What a sweep needs of a request, to pair it with the same one under other settings.
+struct RequestTally {
+  std::string group;
+  int64_t rounds = 0;
+  int64_t accepted = 0;
+};
+/// By id.
+using RequestTallies = std::map<std::string, RequestTally>;
+
+/// A run's summary.json: the sum of its journal's records. The file's size does not depend on their number.
 class Summary {
  public:
   void add(const FinishedRequest& request);
@@ -19,6 +29,7 @@ class Summary {
 
   const ResultJson& facts() const { return facts_; }
   int64_t requests() const { return rounds_.total.requests; }
+  const RequestTallies& tallies() const { return tallies_; }
   /// The facts must have `command` and `experiment`.
   ResultJson json() const;
 
@@ -30,6 +41,9 @@ class Summary {
   RoundTally rounds_;
   std::map<std::string, Acceptance> groups_;
   RequestCost cost_;
+  RequestTallies tallies_;
+  /// By acceptance length and then by id.
+  std::map<std::pair<double, std::string>, ResultJson> worst_;
   /// Of the requests' inputs, in any order.
   uint64_t inputs_ = 0;
 

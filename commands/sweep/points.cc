@@ -11,9 +11,11 @@ namespace dspark {
 namespace {
 
 template <class Value>
-std::string text_of(Value value) {
+std::string text_of(const Value& value) {
   if constexpr (std::is_enum_v<Value>) {
     return std::string(name_of(value));
+  } else if constexpr (std::is_same_v<Value, std::filesystem::path>) {
+    return value.string();
   } else {
     return std::to_string(value);
   }
@@ -24,16 +26,19 @@ template <class Value, class Options, class Field>
 void multiply(std::vector<SweepPoint>& points, std::string_view key, const std::vector<Value>& values,
               Options Experiment::* section, Field Options::* field) {
   if (values.empty()) return;
-  for (const Value value : values) {
+  for (const Value& value : values) {
     if (std::ranges::count(values, value) > 1) refuse("sweep.{} has {} more than once", key, text_of(value));
   }
   if (points.size() * values.size() > kMaxSweepPoints) {
     refuse("the sweep has more points than the limit of {}; shorten its lists", kMaxSweepPoints);
   }
   for (const SweepPoint& parent : std::exchange(points, {})) {
-    for (const Value value : values) {
+    for (const Value& value : values) {
       SweepPoint& point = points.emplace_back(parent);
-      point.name = fmt::format("{}-{}{}{}", key, text_of(value), parent.name.empty() ? "" : "_", parent.name);
+      // A path cannot be part of a folder's name.
+      const auto place = std::ranges::find(values, value) - values.begin();
+      const std::string label = std::is_class_v<Value> ? std::to_string(place + 1) : text_of(value);
+      point.name = fmt::format("{}-{}{}{}", key, label, parent.name.empty() ? "" : "_", parent.name);
       point.experiment.*section.*field = value;
     }
   }
@@ -50,6 +55,8 @@ std::vector<SweepPoint> sweep_points(const Experiment& experiment) {
   multiply(points, "schedule", sweep.schedule, &Experiment::generate, &GenerateOptions::schedule);
   multiply(points, "kv_cache", sweep.kv_cache, &Experiment::drafter, &DrafterOptions::kv_cache);
   multiply(points, "weights", sweep.weights, &Experiment::drafter, &DrafterOptions::weights);
+  multiply(points, "window", sweep.window, &Experiment::drafter, &DrafterOptions::window);
+  multiply(points, "drafters", sweep.drafters, &Experiment::drafter, &DrafterOptions::path);
   multiply(points, "tokens", sweep.tokens, &Experiment::drafter, &DrafterOptions::tokens);
   // Plain decoding is the same under any schedule.
   std::erase_if(points, [&](const SweepPoint& point) {

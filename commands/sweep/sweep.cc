@@ -13,18 +13,49 @@
 #include "commands/reports/figure_text.h"
 #include "commands/reports/html/page.h"
 #include "commands/reports/low_acceptance.h"
+#include "commands/reports/sweep_csv.h"
 #include "commands/reports/sweep_table.h"
 #include "commands/results/run_files.h"
 #include "commands/results/run_folder.h"
 #include "commands/results/summary.h"
 #include "commands/results/whole_file.h"
+#include "commands/sweep/paired_difference.h"
 #include "commands/sweep/points.h"
 #include "commands/sweep/projection.h"
+#include "model/checkpoint/model_folder.h"
 
 namespace dspark {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// What a point has given. The summary is null until it has finished.
+struct PointResult {
+  ResultJson summary;
+  RequestTallies tallies;
+};
+
+/// `difference` and `difference_interval`.
+ResultJson difference_keys(const std::optional<PairedDifference>& difference) {
+  ResultJson keys{{"difference", nullptr}, {"difference_interval", nullptr}};
+  if (difference) keys["difference"] = difference->mean;
+  if (difference && difference->interval)
+    keys["difference_interval"] = {difference->interval->low, difference->interval->high};
+  return keys;
+}
+
+/// A point's differences from `first`, in all and by group.
+ResultJson comparison_of(const PointResult& point, const RequestTallies& first) {
+  ResultJson keys = difference_keys(paired_difference(first, point.tallies));
+  keys["groups"] = ResultJson::object();
+  for (const auto& [name, figures] : point.summary.at("acceptance_by_group").items()) {
+    ResultJson& group = keys["groups"][name];
+    for (const char* key : {"requests", "rounds", "acceptance_length", "acceptance_interval"})
+      group[key] = figures.at(key);
+    group.update(difference_keys(paired_difference(first, point.tallies, name)));
+  }
+  return keys;
+}
 
 /// A point's entry in sweep.json. What its summary lacks is null.
 ResultJson entry_of(const std::string& name, ResultJson summary, const SweepOptions& options) {
@@ -32,7 +63,10 @@ ResultJson entry_of(const std::string& name, ResultJson summary, const SweepOpti
   ResultJson entry{{"name", name}, {"tokens", settings["drafter"]["tokens"]}};
   // The formats say nothing about a remote drafter, or about plain decoding.
   const bool drafts_here = summary.contains("memory");
-  for (const char* key : {"weights", "kv_cache"}) entry[key] = drafts_here ? settings["drafter"][key] : ResultJson();
+  entry["drafter"] =
+      drafts_here ? ResultJson(model_name(settings["drafter"]["path"].get<std::string>())) : ResultJson();
+  for (const char* key : {"window", "weights", "kv_cache"})
+    entry[key] = drafts_here ? settings["drafter"][key] : ResultJson();
   entry["schedule"] = summary.contains("costs") ? "confidence" : "all";
   entry["max_batch"] = settings["runtime"]["max_batch"];
   for (const char* key : {"ranks", "requests", "skipped", "rounds", "acceptance_length", "acceptance_interval"}) {
@@ -85,13 +119,13 @@ class Sweep {
       points_ = sweep_points(experiment);
       if (job.world.rank() != 0) return;
       folder_.emplace(job.output, RunFolder::kSweep, command.name + to_text(to_json(experiment)),
-                      std::bind_front(&Sweep::files_in, this), std::vector<std::string>{kSweepFile});
+                      std::bind_front(&Sweep::files_in, this), std::vector<std::string>{kSweepFile, kSweepCsvFile});
       if (job.output.resume && !job.output.folder.empty()) refuse_dropped_points();
     });
     // A new sweep's points are checked where they will end up.
     OutputOptions output = job.output;
     if (output.resume && folder_) output.folder = folder_->path();
-    for (const SweepPoint& point : points_) summaries_.push_back(at(point, output, &PreparedRun::check));
+    for (const SweepPoint& point : points_) results_.push_back(at(point, output, &PreparedRun::check));
   }
 
   void run() {
@@ -100,7 +134,7 @@ class Sweep {
     if (folder_ && !folder_->replaces()) save(folder);
     for (size_t i = 0; i < points_.size(); ++i) {
       spdlog::info("point {} of {}: {}", i + 1, points_.size(), points_[i].name);
-      summaries_[i] = at(points_[i], {.folder = folder, .resume = true}, &PreparedRun::run);
+      results_[i] = at(points_[i], {.folder = folder, .resume = true}, &PreparedRun::run);
       if (!folder_ || folder.empty()) continue;
       write_report(folder / points_[i].name);
       save(folder);
@@ -143,17 +177,20 @@ class Sweep {
       if (is_report(folder / name / kReportFile)) files.push_back(name / kReportFile);
       for (const std::string& file : run_files(folder / name, command_.name)) files.push_back(name / file);
     }
+    if (is_sweep_csv(folder / kSweepCsvFile)) files.emplace_back(kSweepCsvFile);
     if (earlier_points(folder, command_.name)) files.emplace_back(kSweepFile);
     return files;
   }
 
   /// Takes a step of the command for one point, and names that point if it is refused.
-  ResultJson at(const SweepPoint& point, OutputOptions output, ResultJson (PreparedRun::*step)()) {
+  PointResult at(const SweepPoint& point, OutputOptions output, ResultJson (PreparedRun::*step)()) {
     if (!output.folder.empty()) output.folder /= point.name;
     Job job{.world = job_.world, .output = output, .shutdown_hook = job_.shutdown_hook};
     take_warnings();  // They are another point's.
     try {
-      return std::invoke(step, command_.prepare(point.experiment, job));
+      const std::unique_ptr<PreparedRun> run = command_.prepare(point.experiment, job);
+      ResultJson summary = std::invoke(step, run);
+      return {std::move(summary), run->tallies()};
     } catch (const AgreedInputError& refusal) {
       throw AgreedInputError(fmt::format("sweep point {}: {}", point.name, refusal.what()));
     }
@@ -163,17 +200,22 @@ class Sweep {
   ResultJson table() const {
     ResultJson sweep{{"format_version", kResultFormatVersion},
                      {"command", command_.name},
-                     {"partial", std::ranges::any_of(summaries_, &ResultJson::is_null)},
+                     {"partial", std::ranges::any_of(results_, &ResultJson::is_null, &PointResult::summary)},
                      {"points", ResultJson::array()},
                      {"low_acceptance_causes", ResultJson::array()},
                      {"experiment", to_json(experiment_)}};
     std::set<std::string> warnings;
     std::optional<ResultJson> first;
+    const RequestTallies no_tallies;
+    // Those of the first point that drafted.
+    const RequestTallies* baseline = nullptr;
     bool accepts_well = false;
     for (size_t i = 0; i < points_.size(); ++i) {
-      const ResultJson& summary = summaries_[i];
+      const ResultJson& summary = results_[i].summary;
       if (summary.is_null()) continue;
       sweep["points"].push_back(entry_of(points_[i].name, summary, experiment_.sweep));
+      sweep["points"].back().update(comparison_of(results_[i], baseline != nullptr ? *baseline : no_tallies));
+      if (baseline == nullptr && summary["rounds"] > 0) baseline = &results_[i].tallies;
       for (const char* key : {"note", "ranks", "device", "transport", "hardware", "versions"}) {
         if (summary.contains(key)) sweep[key] = summary[key];
       }
@@ -202,6 +244,7 @@ class Sweep {
     ResultJson sweep = table();
     sweep["folders"] = folders_in(folder);
     write_whole_file(folder / kSweepFile, to_text(sweep, 2) + '\n');
+    write_whole_file(folder / kSweepCsvFile, sweep_csv(sweep));
     write_report(folder);
   }
 
@@ -211,8 +254,7 @@ class Sweep {
   std::vector<SweepPoint> points_;
   // Only on rank 0.
   std::optional<RunFolder> folder_;
-  /// For each point. Null until it has finished.
-  std::vector<ResultJson> summaries_;
+  std::vector<PointResult> results_;
 };
 
 }  // namespace

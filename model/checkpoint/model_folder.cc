@@ -74,7 +74,17 @@ bool is_cached_repo(const fs::path& folder) {
   return (folder / "").parent_path().filename().string().starts_with(kRepoPrefix);
 }
 
+std::string repo_id_of(const fs::path& repo) {
+  return with_first_replaced(repo.filename().string().substr(kRepoPrefix.size()), "--", "/");
+}
+
 }  // namespace
+
+std::string model_name(const fs::path& folder) {
+  const fs::path repo = folder.parent_path().parent_path();
+  if (folder.parent_path().filename() != "snapshots" || !is_cached_repo(repo)) return folder.lexically_normal();
+  return fmt::format("{}@{:.7}", repo_id_of(repo), folder.filename().string());
+}
 
 fs::path find_model(const std::string& name, const fs::path& from) {
   if (name.empty()) return {};
@@ -98,8 +108,7 @@ void check_model_folder(const fs::path& folder) {
   if (is_missing(folder)) {
     refuse(
         "{}: there is no such folder, and no such repo id or revision in the Hugging Face cache at {}. For a repo id, "
-        "run `hf "
-        "download ORG/NAME config.json`, and dspark will name the other files that it needs",
+        "run dspark-fetch",
         folder.string(), hub_cache().string());
   }
   if (std::error_code ignored; fs::is_regular_file(folder, ignored)) {
@@ -115,8 +124,7 @@ std::string download_advice(const fs::path& folder, const std::string& file) {
     return fmt::format("download {} into this folder", file.empty() ? "the whole model" : file);
   }
   const bool in_default_cache = fs::equivalent(repo.parent_path(), hub_cache(), ignored);
-  const std::string id = with_first_replaced(repo.filename().string().substr(kRepoPrefix.size()), "--", "/");
-  return fmt::format("run `hf download {}{} --revision {}{}`", shell_word(id),
+  return fmt::format("run `hf download {}{} --revision {}{}`", shell_word(repo_id_of(repo)),
                      file.empty() ? "" : ' ' + shell_word(file), shell_word(snapshot.filename().string()),
                      in_default_cache ? "" : " --cache-dir " + shell_word(repo.parent_path().string()));
 }

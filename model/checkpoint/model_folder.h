@@ -12,6 +12,9 @@ namespace dspark {
 /// "@REVISION". If there is neither, the former: only a command that reads the model refuses it.
 std::filesystem::path find_model(const std::string& name, const std::filesystem::path& from = {});
 
+/// For people: the repo id and commit of a cached snapshot, or else the folder.
+std::string model_name(const std::filesystem::path& folder);
+
 /// A file that cannot be examined is not missing: opening it gives the reason.
 bool is_missing(const std::filesystem::path& path);
 

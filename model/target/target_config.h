@@ -50,8 +50,6 @@ struct TargetConfig {
   int depth() const { return static_cast<int>(layers.size()); }
   /// Among the layers before `layer`.
   int kda_layers(int layer) const;
-  /// Whether tokens 0 to 255 are bytes. A vocabulary this small has no room for anything else but special tokens.
-  bool is_byte_level() const { return vocabulary >= 256 && vocabulary <= 320; }
 
   friend bool operator==(const TargetConfig&, const TargetConfig&) = default;
 };

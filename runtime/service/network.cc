@@ -59,11 +59,12 @@ Worker::Worker(const Network& network) {
 
 bool Worker::await(const std::function<bool()>& done, const Deadline& deadline, Seconds polling) const {
   constexpr int kDeadlineCheckMs = 20;
+  const Polling turn;
   for (Stopwatch quiet; !done();) {
     if (deadline.has_passed()) return false;
     if (ucp_worker_progress(handle()) != 0) {
       quiet = {};
-    } else if (quiet.elapsed() < polling || ucp_worker_arm(handle()) != UCS_OK) {
+    } else if (quiet.elapsed() < std::min(polling, turn.limit()) || ucp_worker_arm(handle()) != UCS_OK) {
       std::this_thread::yield();
     } else {
       pollfd events{.fd = events_, .events = POLLIN};

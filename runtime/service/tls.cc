@@ -5,6 +5,7 @@
 #include <openssl/ssl.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/error.h"
 
@@ -59,67 +60,74 @@ TlsContext::TlsContext(std::string_view secret) : context_(SSL_CTX_new(TLS_metho
 TlsStream::Ssl TlsStream::start(const TlsContext& context, bool is_client) {
   Ssl ssl(SSL_new(context.handle()), SSL_free);
   if (!ssl) fail("OpenSSL cannot start a connection: {}", last_error());
-  SSL_set_bio(ssl.get(), BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
+  static BIO_METHOD* const method = [] {
+    BIO_METHOD* made = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "UCP stream");
+    BIO_meth_set_write(made, write_record);
+    BIO_meth_set_read(made, read_record);
+    BIO_meth_set_ctrl(made, [](BIO*, int command, long, void*) { return command == BIO_CTRL_FLUSH ? 1L : 0L; });
+    return made;
+  }();
+  BIO* bio = BIO_new(method);
+  BIO_set_data(bio, this);
+  BIO_set_init(bio, 1);
+  SSL_set_bio(ssl.get(), bio, bio);
   // No authority is trusted, so a server that answers with a certificate in place of the key fails.
   if (is_client) SSL_set_verify(ssl.get(), SSL_VERIFY_PEER, nullptr);
   is_client ? SSL_set_connect_state(ssl.get()) : SSL_set_accept_state(ssl.get());
   return ssl;
 }
 
-bool TlsStream::handshake(const Deadline& deadline) {
-  while (true) {
-    ERR_clear_error();
-    const int outcome = SSL_get_error(ssl_.get(), SSL_do_handshake(ssl_.get()));
-    // After a failure, these are the alert.
-    const bool sent = send_records(deadline);
-    if (outcome == SSL_ERROR_NONE && SSL_session_reused(ssl_.get()) == 1) return sent;
-    if (outcome != SSL_ERROR_WANT_READ) {
-      throw WrongKey(
-          fmt::format("the two ends have different keys, or different releases of dspark (TLS: {}); give the "
-                      "client a copy of serve.secret_file",
-                      last_error()));
-    }
-    if (!sent || !receive_records(deadline)) return false;
-  }
+// A transfer that is late still reads its record, so nothing is sent after it.
+int TlsStream::write_record(BIO* bio, const char* bytes, int size) {
+  auto& self = *static_cast<TlsStream*>(BIO_get_data(bio));
+  self.is_stuck_ = self.is_stuck_ || !self.stream_.send(std::as_bytes(std::span(bytes, size)), *self.deadline_);
+  return self.is_stuck_ ? -1 : size;
 }
 
-// In pieces, so that the peer decrypts one while the next is encrypted.
-bool TlsStream::send(std::span<const std::byte> bytes, const Deadline& deadline) {
-  constexpr size_t kPieceBytes = 63 << 10;
-  if (SSL_is_init_finished(ssl_.get()) == 0) return false;
-  for (size_t written = 0; !bytes.empty(); bytes = bytes.subspan(written)) {
-    const size_t size = std::min(bytes.size(), kPieceBytes);
-    if (SSL_write_ex(ssl_.get(), bytes.data(), size, &written) != 1 || !send_records(deadline)) return false;
+int TlsStream::read_record(BIO* bio, char* bytes, int size) {
+  auto& self = *static_cast<TlsStream*>(BIO_get_data(bio));
+  BIO_clear_retry_flags(bio);
+  if (self.arrived_.empty()) self.arrived_ = self.stream_.receive(*self.deadline_);
+  if (self.arrived_.empty()) {
+    BIO_set_retry_read(bio);
+    return -1;
   }
-  return true;
+  const size_t count = std::min<size_t>(size, self.arrived_.size());
+  std::memcpy(bytes, self.arrived_.data(), count);
+  self.arrived_ = self.arrived_.subspan(count);
+  return static_cast<int>(count);
+}
+
+bool TlsStream::handshake(const Deadline& deadline) {
+  deadline_ = &deadline;
+  ERR_clear_error();
+  const int outcome = SSL_get_error(ssl_.get(), SSL_do_handshake(ssl_.get()));
+  if (outcome == SSL_ERROR_NONE && SSL_session_reused(ssl_.get()) == 1) return true;
+  if (outcome == SSL_ERROR_WANT_READ || is_stuck_) return false;
+  throw WrongKey(
+      fmt::format("the two ends have different keys, or different releases of dspark (TLS: {}); give the client a copy "
+                  "of serve.secret_file",
+                  last_error()));
+}
+
+bool TlsStream::send(std::span<const std::byte> bytes, const Deadline& deadline) {
+  deadline_ = &deadline;
+  size_t written = 0;
+  return SSL_is_init_finished(ssl_.get()) == 1 && !is_stuck_ &&
+         SSL_write_ex(ssl_.get(), bytes.data(), bytes.size(), &written) == 1;
 }
 
 bool TlsStream::receive(std::span<std::byte>& rest, const Deadline& deadline) {
+  deadline_ = &deadline;
   while (!rest.empty()) {
     ERR_clear_error();
     size_t read = 0;
     const int outcome = SSL_get_error(ssl_.get(), SSL_read_ex(ssl_.get(), rest.data(), rest.size(), &read));
     rest = rest.subspan(read);
-    if (outcome == SSL_ERROR_NONE) continue;
-    if (outcome != SSL_ERROR_WANT_READ) fail("the connection is damaged (TLS: {})", last_error());
-    if (!receive_records(deadline)) return false;
+    if (outcome == SSL_ERROR_WANT_READ) return false;
+    if (outcome != SSL_ERROR_NONE) fail("the connection is damaged (TLS: {})", last_error());
   }
   return true;
-}
-
-bool TlsStream::send_records(const Deadline& deadline) {
-  if (is_stuck_) return false;
-  BIO* pending = SSL_get_wbio(ssl_.get());
-  records_.resize(BIO_ctrl_pending(pending));
-  if (records_.empty()) return true;
-  BIO_read(pending, records_.data(), static_cast<int>(records_.size()));
-  is_stuck_ = !stream_.send(records_, deadline);
-  return !is_stuck_;
-}
-
-bool TlsStream::receive_records(const Deadline& deadline) {
-  const std::span arrived = stream_.receive(deadline);
-  return BIO_write(SSL_get_rbio(ssl_.get()), arrived.data(), static_cast<int>(arrived.size())) > 0;
 }
 
 }  // namespace dspark

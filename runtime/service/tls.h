@@ -5,11 +5,11 @@
 #include <span>
 #include <string_view>
 #include <type_traits>
-#include <vector>
 
 #include "dspark/error.h"
 #include "runtime/service/stream.h"
 
+struct bio_st;
 struct ssl_st;
 struct ssl_ctx_st;
 
@@ -43,6 +43,8 @@ class TlsStream {
   /// The context must outlive it. `peer` is as for a Stream.
   TlsStream(const TlsContext& context, Worker worker, const auto& peer)
       : ssl_(start(context, std::is_same_v<decltype(peer), const Address&>)), stream_(std::move(worker), peer) {}
+  TlsStream(const TlsStream&) = delete;
+  TlsStream& operator=(const TlsStream&) = delete;
 
   [[nodiscard]] bool handshake(const Deadline& deadline);
   [[nodiscard]] bool send(std::span<const std::byte> bytes, const Deadline& deadline);
@@ -55,12 +57,17 @@ class TlsStream {
  private:
   using Ssl = std::unique_ptr<ssl_st, void (*)(ssl_st*)>;
 
-  static Ssl start(const TlsContext& context, bool is_client);
-  bool send_records(const Deadline& deadline);
-  bool receive_records(const Deadline& deadline);
+  Ssl start(const TlsContext& context, bool is_client);
+  // OpenSSL's ends of the stream. Each record goes straight from its buffer, so the peer decrypts one while the next
+  // is encrypted.
+  static int write_record(bio_st* bio, const char* bytes, int size);
+  static int read_record(bio_st* bio, char* bytes, int size);
 
   Ssl ssl_;
-  std::vector<std::byte> records_;
+  /// Of the call that is under way.
+  const Deadline* deadline_ = nullptr;
+  /// What has arrived, and OpenSSL has yet to take.
+  std::span<const std::byte> arrived_;
   bool is_stuck_ = false;
   /// Last, so that it is closed before the bytes of its transfer go.
   Stream stream_;

@@ -14,6 +14,28 @@ namespace dspark {
 /// Waking a sleeping thread takes as long as sending a round's taps, so every wait polls for about a round first.
 inline constexpr Seconds kPollFor{0.005};
 
+/// One thread's wait. Many that poll would take the cores from those with work, so beyond a few they do so only for
+/// the gaps within a message.
+class Polling {
+ public:
+  Polling() = default;
+  Polling(const Polling&) = delete;
+  Polling& operator=(const Polling&) = delete;
+  ~Polling() { --threads_; }
+
+  Seconds limit() const { return others_ < most_threads() ? kPollFor : Seconds{100e-6}; }
+
+ private:
+  static unsigned most_threads() {
+    static const unsigned most = std::getenv("X_POLL") ? std::atoi(std::getenv("X_POLL"))
+                                                       : std::max(std::thread::hardware_concurrency() / 4, 3U);
+    return most;
+  }
+
+  static inline std::atomic<unsigned> threads_ = 0;
+  unsigned others_ = threads_++;
+};
+
 /// When to give up waiting.
 struct Deadline {
   Seconds limit{};
@@ -36,7 +58,8 @@ class Doorbell {
 
   /// Whether it rang before the deadline.
   bool wait(const Deadline& deadline, bool polls = true) {
-    for (const Stopwatch polling; polls && !rung_ && !deadline.has_passed() && polling.elapsed() < kPollFor;) {
+    const Polling polling;
+    for (const Stopwatch waited; polls && !rung_ && !deadline.has_passed() && waited.elapsed() < polling.limit();) {
       std::this_thread::yield();
     }
     // Taken even if it has rung, so that `ring` has let go before the waiter may destroy this object.

@@ -27,13 +27,16 @@ using Form = Setting::Form;
   refuse("{}: {} {}, but must be {}", setting.origin, setting.key, found, expected);
 }
 
+std::string trimmed(std::string text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.erase(text.find_last_not_of(kSpace) + 1);
+  return text.erase(0, text.find_first_not_of(kSpace));
+}
+
 /// A scalar in lower case, without the space around it. Empty for the other forms.
 std::string word_of(const Setting& setting) {
   if (setting.form != Form::kScalar) return {};
-  constexpr std::string_view kSpace = " \t\r\n";
-  std::string word = setting.values[0];
-  word.erase(word.find_last_not_of(kSpace) + 1);
-  word.erase(0, word.find_first_not_of(kSpace));
+  std::string word = trimmed(setting.values[0]);
   std::ranges::transform(word, word.begin(), [](unsigned char letter) { return std::tolower(letter); });
   return word;
 }
@@ -79,11 +82,11 @@ Integer read_integer(const Setting& setting, const Limits& limits, std::string_v
 
 /// After `--set`, a list arrives as the text "[1, 8]". Brackets are required, because "8,192" could be one number.
 std::vector<std::string> items_of(const Setting& setting) {
-  const std::string word = word_of(setting);
+  const std::string word = setting.form == Form::kScalar ? trimmed(setting.values[0]) : "";
   if (!word.starts_with('[') || !word.ends_with(']')) return setting.values;
   std::vector<std::string> items;
   std::istringstream list(word.substr(1, word.size() - 2));
-  for (std::string item; std::getline(list, item, ',');) items.push_back(item);
+  for (std::string item; std::getline(list, item, ',');) items.push_back(trimmed(item));
   return items;
 }
 
@@ -96,7 +99,11 @@ std::vector<T> read_list(const Setting& setting, std::string_view example, const
   if (items.size() > kMaxListItems) refuse("{}: {} has more than {} items", setting.origin, setting.key, kMaxListItems);
   std::vector<T> list;
   for (const std::string& text : items) {
-    read_item({.key = setting.key, .origin = setting.origin, .form = Form::kScalar, .values = {text}},
+    read_item({.key = setting.key,
+               .origin = setting.origin,
+               .folder = setting.folder,
+               .form = Form::kScalar,
+               .values = {text}},
               list.emplace_back());
   }
   return list;
@@ -116,7 +123,8 @@ void read(const Setting& setting, std::filesystem::path& field) {
   if (name.size() >= PATH_MAX) refuse_value(setting, fmt::format("a path of less than {} bytes", PATH_MAX));
   // The system would read only up to the zero.
   if (name.find('\0') != std::string::npos) refuse("{}: {} holds a zero byte", setting.origin, setting.key);
-  const bool is_model = setting.key == "drafter.path" || setting.key == "target.path";
+  const bool is_model =
+      setting.key == "drafter.path" || setting.key == "target.path" || setting.key == "sweep.drafters";
   field = is_model ? find_model(name, setting.folder) : setting.folder / expand_home(name);
 }
 
@@ -153,6 +161,22 @@ void read(const Setting& setting, std::vector<int>& field, const Limits& limits)
   field = read_list<int>(setting, "[1, 8]", [&](const Setting& item, int& number) {
     number = read_integer<int>(item, limits, "a list of them such as [1, 8]");
   });
+}
+
+void read(const Setting& setting, std::vector<std::filesystem::path>& field) {
+  field = read_list<std::filesystem::path>(setting, "[old, new]", [](const Setting& item, std::filesystem::path& path) {
+    read(item, path);
+    if (path.empty()) refuse_value(item, "a list of paths");
+  });
+}
+
+void read(const Setting& setting, std::vector<std::string>& field) {
+  // In a file, a text in brackets has been quoted, and so is no list.
+  const bool is_split = setting.origin == "--set";
+  field = is_split ? items_of(setting) : setting.values;
+  if (setting.form == Form::kNothing || setting.form == Form::kSection || std::ranges::count(field, "") > 0) {
+    refuse_value(setting, "a text or a list of them, and none empty");
+  }
 }
 
 std::vector<size_t> read_choices(const Setting& setting, std::span<const char* const> names) {

@@ -47,6 +47,9 @@ void read(const Setting& setting, uint64_t& field, const Limits& limits);
 void read(const Setting& setting, float& field, const Limits& limits);
 void read(const Setting& setting, Seconds& field, const Limits& limits);
 void read(const Setting& setting, std::vector<int>& field, const Limits& limits);
+void read(const Setting& setting, std::vector<std::filesystem::path>& field);
+/// Each as it is, in any case.
+void read(const Setting& setting, std::vector<std::string>& field);
 
 /// The place in `names` of the setting's word.
 size_t read_choice(const Setting& setting, std::span<const char* const> names);

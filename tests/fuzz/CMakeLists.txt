@@ -34,7 +34,7 @@ dspark_fuzzer(configs model/checkpoint/*.cc model/drafter/dialect.cc model/draft
   model/layers/attention_shape.cc model/target/*_family.cc model/target/target_config.cc)
 dspark_fuzzer(experiments commands/experiment/experiment.cc commands/experiment/result_json.cc launch/command_line.cc
   launch/experiment_file.cc launch/yaml_settings.cc model/checkpoint/model_folder.cc runtime/settings/*.cc)
-dspark_fuzzer(json commands/generate/prompts.cc runtime/settings/spelling.cc)
+dspark_fuzzer(json commands/generate/prompts.cc commands/text/*.cc runtime/settings/spelling.cc)
 dspark_fuzzer(messages kernels/no_cuda.cc launch/watchdog/status_message.cc runtime/drafter/call.cc
   runtime/drafter/packed_taps.cc runtime/service/address.cc runtime/service/protocol.cc)
 dspark_fuzzer(results ${capture_readers} commands/experiment/experiment.cc commands/experiment/result_json.cc

@@ -43,8 +43,9 @@ void read_prompt_file(std::string_view input, const ScratchFolder& folder) {
   constexpr int kVocabulary = 256;
   constexpr int kPositions = 100;
   const auto read = [&](const char* name, std::string_view text) {
+    Tokenizer bytes({}, kVocabulary, false);
     return read_prompts({.prompts = folder.write(name, text), .max_new_tokens = 1, .captures = true},
-                        {.vocabulary = kVocabulary}, kPositions);
+                        {.vocabulary = kVocabulary, .max_positions = kPositions}, bytes);
   };
   const std::vector<Prompt> prompts = read("prompts.jsonl", input);
   std::set<std::string> ids;

@@ -160,7 +160,7 @@ TEST_P(RealPair, ItsOwnCapturesReplayToTheSameRounds) {
 TEST_P(RealPair, TheScheduleKeepsTheGreedyTextAndItsSimulationKeepsTheRounds) {
   const Argv flags = Argv{"--set=runtime.batch_invariant=true"} + on_a_cpu_only({"code-0", "chat-0", "math-0"}, 48);
   ASSERT_NO_FATAL_FAILURE(succeed("generate", "all", 1, flags + Argv{"--set=generate.captures=true"}));
-  ASSERT_NO_FATAL_FAILURE(succeed("generate", "scheduled", 2, flags + Argv{"--set=generate.schedule=confidence"}));
+  ASSERT_NO_FATAL_FAILURE(succeed("generate", "scheduled", 1, flags + Argv{"--set=generate.schedule=confidence"}));
   EXPECT_EQ(answers("scheduled"), answers("all"));
 
   const Argv replay = flags + replaying(folder / "all/captures");

@@ -28,10 +28,10 @@ def check_cold_and_with_prefix_hits(generate, expected):
 
 
 def check_sampled(generate, expected):
-    """With one token to choose from, the text is known, though drafts are drawn and verified by their probabilities."""
-    result = generate(**expected.greedy | {"temperature": 0.7, "top_k": 1, "seed": 1})
-    assert result["texts"] == expected.texts
-    assert 0.7 * expected.acceptance["bf16"] < acceptance(result) != expected.acceptance["bf16"]
+    """Drafts are drawn, and verified by their probabilities."""
+    result = generate(**expected.greedy | {"temperature": 0.3, "seed": 1})
+    assert result["texts"] != expected.texts
+    assert acceptance(result) > 0.6 * expected.acceptance["bf16"]
 
 
 def test_in_process_on_two_ranks_through_serve(even_target, expected):
@@ -45,7 +45,10 @@ def test_in_process_on_a_gpu_without_waiting_for_it(target, expected):
     options = drafting(draft_sample_method="probabilistic") | {"worker_cls": "strict_worker.Worker"}
     with offline(target, **options) as generate:
         check_cold_and_with_prefix_hits(generate, expected)
-        check_sampled(generate, expected)
+        # With one token to choose from, even a sampled text is known. The CPU's kernels have no top-k.
+        result = generate(**expected.greedy | {"temperature": 0.7, "top_k": 1, "seed": 1})
+        assert result["texts"] == expected.texts
+        assert 0.7 * expected.acceptance["bf16"] < acceptance(result) != expected.acceptance["bf16"]
 
 
 @needs_gpu

@@ -37,6 +37,16 @@ def write_prompts(file: Path, batch: int) -> None:
     file.write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
+def simulate(folder: Path, tables: list[Any], flags: list[str]) -> Any:
+    """At the largest batch of the tables' median."""
+    costs = [{key: median(entry[key] for entry in each) for key in each[0]} for each in zip(*tables, strict=True)]
+    (folder / "costs.json").write_text(json.dumps({"costs": costs}))
+    captures = folder / "captured/captures"
+    settings = {"captures": captures, "index": captures / "index.jsonl", "costs": folder / "costs.json"}
+    replayed = dspark("replay", folder / "replay", {f"replay.{key}": value for key, value in settings.items()}, flags)
+    return replayed["simulation"][-1]
+
+
 def measure(folder: Path, batch: int, repeats: int, flags: list[str]) -> list[str]:
     write_prompts(prompts := folder / "prompts.jsonl", batch)
     rates: dict[str, list[float]] = {way: [] for way in WAYS}
@@ -48,15 +58,14 @@ def measure(folder: Path, batch: int, repeats: int, flags: list[str]) -> list[st
         tables.append(summary["costs"])
     measured = {way: median(values) for way, values in rates.items()}
 
-    costs = [{key: median(entry[key] for entry in each) for key in each[0]} for each in zip(*tables, strict=True)]
-    (folder / "costs.json").write_text(json.dumps({"costs": costs}))
-    captures = folder / "captured/captures"
-    settings = {"captures": captures, "index": captures / "index.jsonl", "costs": folder / "costs.json"}
-    replayed = dspark("replay", folder / "replay", {f"replay.{key}": value for key, value in settings.items()}, flags)
-    simulated = replayed["simulation"][-1]
+    errors = dict.fromkeys(WAYS, "")
+    # A replay cannot say what sampled drafts would do.
+    if summary["experiment"]["sampling"]["temperature"] == 0:
+        simulated = simulate(folder, tables, flags)
+        errors = {way: f" ({simulated[way] / measured[way] - 1:+.0%})" for way in WAYS}
     return [
         str(batch),
-        *(f"{measured[way]:,.0f} ({simulated[way] / measured[way] - 1:+.0%})" for way in WAYS),
+        *(f"{measured[way]:,.0f}{errors[way]}" for way in WAYS),
         f"{measured['confidence'] / max(measured['plain'], measured['all']):.2f}",
         f"{summary['drafted_share']:.0%}",
         f"{summary['verified_per_round']:.1f}",

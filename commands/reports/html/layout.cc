@@ -6,6 +6,7 @@
 
 #include "commands/reports/figure_text.h"
 #include "commands/reports/low_acceptance.h"
+#include "model/checkpoint/model_folder.h"
 
 namespace dspark {
 namespace {
@@ -28,6 +29,15 @@ Html settings_of(const ResultJson& results) {
   for (const auto& [section, keys] : results.at("experiment").items()) add(section + '.', keys);
   add("", results.value("versions", ResultJson::object()));
   return Html::of("<details><summary>Settings and versions</summary><dl>{}</dl></details>", rows);
+}
+
+Html models_of(const ResultJson& results) {
+  Html names;
+  for (const std::string model : {"target", "drafter"}) {
+    const ResultJson path = results.value(ResultJson::json_pointer("/experiment/" + model + "/path"), ResultJson());
+    if (path.is_string()) names += Html::of("<p>The {}: <b>{}</b></p>", model, model_name(path.get<std::string>()));
+  }
+  return names;
 }
 
 }  // namespace
@@ -77,11 +87,11 @@ Html lay_out(const Section& section, const ResultJson& results) {
   for (const ResultJson& warning : results.value("warnings", ResultJson::array())) {
     warnings += Html::of("<aside>{}</aside>\n", value_text(warning));
   }
-  return Html::of(R"(<section><h2>{}</h2><p>{}</p>
-{}{}<div class="tiles">{}</div><div class="cards">{}</div>{}</section>
+  return Html::of(R"(<section><h2>{}</h2>{}<p>{}</p>
+{}{}<div class="tiles">{}</div><div class="cards">{}</div>{}{}</section>
 )",
-                  section.title, where_it_ran(results), warnings, section.notices, section.tiles, section.cards,
-                  settings_of(results));
+                  section.title, models_of(results), where_it_ran(results), warnings, section.notices, section.tiles,
+                  section.cards, section.details, settings_of(results));
 }
 
 }  // namespace dspark

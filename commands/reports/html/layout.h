@@ -29,6 +29,8 @@ struct Section {
   Html notices;
   Html tiles;
   Html cards;
+  /// Below the cards.
+  Html details;
 };
 
 /// With the hardware, the warnings and the experiment of `results`, the file that the section shows.

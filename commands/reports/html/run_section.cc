@@ -1,5 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include <utility>
+
 #include "commands/reports/figure_text.h"
 #include "commands/reports/html/page.h"
 #include "commands/reports/low_acceptance.h"
@@ -41,6 +43,31 @@ Html by_position(const ResultJson& shares) {
   if (bars.empty()) return {};
   return card("Acceptance by draft position", "The share of rounds that accepted this draft and all before it.",
               column_chart(bars, 1, "draft position"));
+}
+
+Html accepted_lengths(const ResultJson& shares) {
+  if (shares.empty()) return {};
+  std::vector<Bar> bars;
+  double longer = 1;
+  for (size_t drafts = 0; drafts <= shares.size(); ++drafts) {
+    const double reaching = std::exchange(longer, drafts < shares.size() ? shares[drafts].get<double>() : 0);
+    bars.push_back({std::to_string(drafts), reaching - longer, fixed_text(reaching - longer, 2)});
+  }
+  return card("Accepted lengths", "The share of rounds that accepted just so many drafts.",
+              column_chart(bars, 0, "accepted drafts"));
+}
+
+Html worst_requests(const ResultJson& requests) {
+  Html items;
+  for (const ResultJson& request : requests) {
+    items += Html::of("<li><b><bdi>{}</bdi></b> <bdi>{}</bdi> {} over {} rounds<pre>{}</pre></li>",
+                      value_text(request.at("request")), value_text(request.at("group")),
+                      fixed_text(request.at("acceptance_length"), 2), value_text(request.at("rounds")),
+                      value_text(request.at("text")));
+  }
+  return items.empty()
+             ? items
+             : Html::of(R"(<div class="table"><h3>The requests that accepted least</h3><ol>{}</ol></div>)", items);
 }
 
 std::string short_length(int tokens) {
@@ -122,10 +149,12 @@ Section run_section(const ResultJson& summary) {
                   .notices = low_acceptance_notice(low_acceptance_causes(summary)) + skipped_captures(summary),
                   .tiles = tiles_of(summary),
                   .cards = simulation(summary) + by_position(summary.at("acceptance_by_position")) +
+                           accepted_lengths(summary.at("acceptance_by_position")) +
                            by_context(summary.at("acceptance_by_context"), draft_tokens) +
                            by_confidence(summary.at("acceptance_by_confidence")) +
                            by_group(summary.value("acceptance_by_group", ResultJson::object()), draft_tokens) +
-                           time_spent(summary)};
+                           time_spent(summary),
+                  .details = worst_requests(summary.value("worst_requests", ResultJson::array()))};
   if (const ResultJson failure = summary.value("drafter_failure", ResultJson()); !failure.is_null()) {
     section.notices += Html::of("<aside>Drafting ended early: {}.</aside>", value_text(failure));
   }

@@ -25,6 +25,7 @@ Html compare(const ResultJson& sweep, const char* key, std::string_view title, s
 Section sweep_section(const ResultJson& sweep) {
   Section section{.title = "Sweep",
                   .notices = low_acceptance_notice(sweep.at("low_acceptance_causes")) + table_of(sweep_table(sweep))};
+  if (const TextTable groups = sweep_group_table(sweep); groups.rows().size() > 1) section.notices += table_of(groups);
   for (const std::string& note : sweep_notes(sweep)) section.notices += Html::of("<p>{}</p>", note);
 
   Html& cards = section.cards;

@@ -177,15 +177,59 @@ TEST_F(GenerateCommand, RefusesABadPromptByItsLine) {
             "token 512 at position 1 is outside the target's vocabulary of 512"},
            {R"({"id": "b", "token_ids": [-1]})", "token -1 at position 0 is outside"},
            {R"({"id": "b", "text": "hello", "token_ids": [512]})", "token 512 at position 0"},
-           {R"({"id": "b", "text": "hello"})", "not byte-level"},
-           {R"({"id": "b", "tokens": [3]})", "needs either token_ids or text"},
+           {R"({"id": "b", "text": "hello"})", "has no tokenizer_config.json"},
+           {R"({"id": "b", "tokens": [3]})", "needs token_ids, text or messages"},
            {R"({"id": "a", "token_ids": [3]})", "an earlier prompt has that id"},
            {R"({"id": "../b", "token_ids": [3]})", "it names a file"},
-           {R"({"token_ids": [3]})", "id is missing"}}) {
+           {R"({"id": "b", "messages": [{"role": "user"}]})", "messages[0].content is missing"},
+           {R"({"id": "b", "token_ids": [3], "max_new_tokens": 0})", "max_new_tokens is 0"}}) {
     EXPECT_THAT(refusal({prompts("{\"id\": \"a\", \"token_ids\": [1]}\n" + line), "--set=generate.captures=true"}),
                 AllOf(HasSubstr("prompts.jsonl:2"), HasSubstr(reason)));
   }
   EXPECT_THAT(refusal({prompts("\n")}), HasSubstr("has no prompts"));
+}
+
+TEST_F(GenerateCommand, ReadsALinesOwnLimitAndOtherToolsNames) {
+  succeed({prompts(R"({"task_id": "a", "input_ids": [1, 2], "output_tokens": 3}
+                      {"token_ids": [1, 2], "input_ids": [9], "max_new_tokens": 150, "output_tokens": 1})"),
+           "--set=generate.stop_tokens=[]"},
+          2);
+  const std::vector<json> outputs = sorted_lines("generate/outputs.jsonl");
+  EXPECT_EQ(outputs.at(0)["request"], "2");
+  EXPECT_EQ(outputs[0]["token_ids"].size(), 150);
+  EXPECT_EQ(outputs.at(1)["token_ids"].size(), 3);
+  EXPECT_EQ(outputs[1]["token_ids"][0], outputs[0]["token_ids"][0]);
+  EXPECT_EQ(outputs[1]["finish_reason"], "length");
+}
+
+TEST_F(GenerateCommand, StreamsAPromptWithNoFileUpToAStopString) {
+  const Argv toy{dspark_program(),
+                 "generate",
+                 "--target",
+                 source_dir() / "demo/target",
+                 "--drafter",
+                 source_dir() / "demo/drafter",
+                 "--prompt",
+                 "It is a truth",
+                 "--set=runtime.device=cpu",
+                 "--set=runtime.batch_invariant=true",
+                 "--overwrite",
+                 "--output",
+                 folder / "generate"};
+  const Outcome whole = run(mpirun(2, toy));
+  ASSERT_EQ(whole.status, 0) << whole;
+  const std::string text = sorted_lines("generate/outputs.jsonl").at(0)["text"];
+  EXPECT_THAT(whole.out, testing::StartsWith("[1] It is a truth" + text + "\n\n"));
+
+  const std::string stop = text.substr(30, 6);
+  const std::string before = text.substr(0, text.find(stop));
+  const Outcome stopped = run(mpirun(2, toy + Argv{"--set=generate.stop_strings=" + stop}));
+  EXPECT_THAT(stopped.out, testing::StartsWith("[1] It is a truth" + before + "\n\n")) << stopped;
+  const json output = sorted_lines("generate/outputs.jsonl").at(0);
+  EXPECT_EQ(output["text"], before);
+  EXPECT_EQ(output["token_ids"].size(), before.size() + stop.size());
+  EXPECT_EQ(output["finish_reason"], "stop");
+  EXPECT_THAT(std::string(MappedFile(folder / "generate/report.html").text()), HasSubstr("<pre>" + text.substr(0, 5)));
 }
 
 TEST_F(GenerateCommand, RefusesAPromptThatIsTooLong) {

@@ -1,7 +1,10 @@
 #include <nlohmann/json.hpp>
 
+#include <cmath>
+
 #include "base/mapped_file.h"
 #include "commands/reports/sweep_table.h"
+#include "commands/sweep/paired_difference.h"
 #include "commands/sweep/points.h"
 #include "commands/sweep/projection.h"
 #include "tests/commands/command_fixture.h"
@@ -68,6 +71,18 @@ TEST(Projection, TakesTurnsWithATargetThatVerifiesEveryRow) {
   EXPECT_DOUBLE_EQ(projection.speedup, 500 / (4 / 0.0215));
 }
 
+// With equal rounds it is the paired t-test: differences of 1, 2 and 3 give 2, within 4.303 / sqrt(3).
+TEST(PairedDifference, CancelsWhatTheRequestsHaveInCommon) {
+  const RequestTallies first{{"a", {"x", 10, 0}}, {"b", {"x", 10, 40}}, {"c", {"y", 10, 20}}, {"gone", {"", 9, 9}}};
+  const RequestTallies other{{"a", {"x", 10, 10}}, {"b", {"x", 10, 60}}, {"c", {"y", 10, 50}}, {"new", {"", 9, 0}}};
+  const PairedDifference all = paired_difference(first, other).value();
+  EXPECT_DOUBLE_EQ(all.mean, 2);
+  EXPECT_NEAR(all.interval.value().low, 2 - 4.303 / std::sqrt(3), 1e-3);
+  EXPECT_DOUBLE_EQ(paired_difference(first, other, "x").value().mean, 1.5);
+  EXPECT_FALSE(paired_difference(first, other, "y").value().interval);
+  EXPECT_FALSE(paired_difference(first, other, "z"));
+}
+
 class SweepCommand : public CommandFixture {
  protected:
   SweepCommand() : CommandFixture("replay") {}
@@ -86,6 +101,43 @@ class SweepCommand : public CommandFixture {
     return command;
   }
 };
+
+TEST_F(SweepCommand, ComparesDraftersByGroupAndKeepsAGroupsNameTextInTheCsv) {
+  fs::copy(source_dir() / "demo/drafter", folder / "Second");
+  const fs::path prompts = folder.write("prompts.jsonl", R"({"text": "It is a truth", "group": "=1+\"1\""}
+                                                            {"text": "She was very", "group": "=1+\"1\""})");
+  const Argv command{dspark_program(),
+                     "generate",
+                     "--target",
+                     source_dir() / "demo/target",
+                     "--drafter",
+                     source_dir() / "demo/drafter",
+                     "--drafter",
+                     folder / "Second",
+                     "--prompts",
+                     prompts,
+                     "--set=sweep.window=[999, 1]",
+                     "--set=runtime.device=cpu",
+                     "--output",
+                     folder / "out"};
+  EXPECT_THAT(succeed(command), HasSubstr("Second"));
+  const json points = read("out/sweep.json")["points"];
+  ASSERT_EQ(points.size(), 4);
+  EXPECT_EQ(points[1]["name"], "drafters-2_window-999");
+  EXPECT_EQ(points[0]["difference"], nullptr);
+  EXPECT_EQ(points[1]["difference_interval"], json::array({0.0, 0.0}));
+  const double loss = points[2]["acceptance_length"].get<double>() - points[0]["acceptance_length"].get<double>();
+  EXPECT_LT(loss, 0);
+  EXPECT_NEAR(points[2]["groups"]["=1+\"1\""]["difference"], loss, 1e-9);
+
+  const std::string csv = text_of("out/sweep.csv");
+  EXPECT_EQ(std::ranges::count(csv, '\n'), 9);
+  EXPECT_THAT(csv, HasSubstr(R"(,"'=1+""1""",2,)"));
+  succeed(command + Argv{"--resume"});
+  EXPECT_EQ(text_of("out/sweep.csv"), csv);
+  folder.write("out/sweep.csv", "mine");
+  EXPECT_THAT(run(command + Argv{"--overwrite"}).err, HasSubstr("sweep.csv is in the way"));
+}
 
 TEST_F(SweepCommand, GivesOneTableOfWhatSeparateReplaysGive) {
   const std::string table =

@@ -57,7 +57,6 @@ TEST(TargetConfig, ReadsKimiK3) {
   EXPECT_EQ(config.moe, (MoeConfig{896, 16, 3072, 6144, 3584, true, 1, true}));
   EXPECT_EQ(config.residual_block, 12);
   EXPECT_EQ(config.end_tokens, std::vector{163586});
-  EXPECT_FALSE(config.is_byte_level());
 }
 
 TEST(TargetConfig, ReadsKimiLinear) {

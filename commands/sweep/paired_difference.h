@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "commands/results/summary.h"
+
+namespace dspark {
+
+struct PairedDifference {
+  double mean = 0;
+  /// At 95%, over further requests like these. It takes two requests.
+  std::optional<Interval> interval;
+};
+
+/// The acceptance length of `other` less that of `first`, over the requests of `group` that both have, or over all.
+/// Requests differ far more than drafters do, and pairing them cancels that. None unless both have rounds.
+std::optional<PairedDifference> paired_difference(const RequestTallies& first, const RequestTallies& other,
+                                                  const std::optional<std::string>& group = {});
+
+}  // namespace dspark
