@@ -16,8 +16,8 @@ LAYERS = """
     collectives
     model/checkpoint model/weights model/layers model/drafter model/target
     runtime/engine runtime/settings runtime/drafter runtime/target runtime/service
-    commands/experiment commands/text commands/schedule commands/results commands/reports commands/captures commands/sweep
-    commands/replay commands/generate commands/serve commands/bench commands/plan commands/doctor
+    commands/experiment commands/text commands/schedule commands/results commands/reports commands/captures
+    commands/sweep commands/replay commands/generate commands/serve commands/bench commands/plan commands/doctor
     launch/watchdog launch
     python examples tests
 """.split()  # noqa: SIM905

@@ -60,7 +60,7 @@ void apply_setting(const Setting& setting, bool is_null, Experiment& experiment)
   if (std::ranges::count(names, setting.key) == 0) {
     const std::optional<std::string_view> meant = likely_meaning(setting.key, names);
     refuse("{}: unknown key '{:.80}'; {}", setting.origin, setting.key,
-           meant ? fmt::format("did you mean {}?", *meant) : "docs/experiments.md lists the keys");
+           meant ? fmt::format("did you mean {}?", *meant) : "docs/reference/experiments.md lists the keys");
   }
   if (setting.key == section_of(setting.key) && !setting.values.empty()) {
     refuse(

@@ -3,7 +3,7 @@
 set -euo pipefail
 
 if ! command -v apt-get >/dev/null; then
-  echo "dspark: this script needs Debian or Ubuntu; docs/clusters.md says how to build elsewhere" >&2
+  echo "dspark: this script needs Debian or Ubuntu; docs/reference/building.md says how to build elsewhere" >&2
   exit 1
 fi
 
@@ -17,7 +17,7 @@ done
 as_root=()
 if ((EUID != 0)); then
   if ! command -v sudo >/dev/null; then
-    echo "dspark: installing ${missing[*]} needs root or sudo; docs/clusters.md says how to build without" >&2
+    echo "dspark: installing ${missing[*]} needs root or sudo; docs/reference/building.md says how to build without" >&2
     exit 1
   fi
   as_root=(sudo)

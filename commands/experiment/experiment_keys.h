@@ -5,7 +5,7 @@
 
 #include "collectives/topology.h"
 #include "commands/experiment/experiment.h"
-#include "runtime/settings/drafter_keys.h"
+#include "runtime/drafter/drafter_keys.h"
 
 namespace dspark {
 

@@ -169,8 +169,8 @@ class Request {
   void extend(const Taps& taps);
   /// Where the next `extend` begins: at first, the end of the shared pages, or `first_position`.
   int length() const;
-  /// Keys the pages that follow those with keys, so that a later turn can share the answer too. It has no effect under
-  /// a window, or on a context that leaves positions out.
+  /// Keys the pages that follow those with keys, so that a later turn can share the answer too. It has no effect on
+  /// a context that leaves positions out, or under a window on a page that it has left, or after a `step`.
   void add_page_keys(std::span<const PageKey> keys);
 
   /// Raises the reservation. Drafter::step stores nothing beyond it.

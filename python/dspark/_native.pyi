@@ -18,7 +18,7 @@ class _Array(Protocol):
 class InputError(ValueError):
     """A file, a setting or an argument is wrong. The call has changed nothing."""
 
-class CacheFull(InputError):
+class CacheFull(InputError):  # noqa: N818 (as queue.Full, and as in C++)
     """The call may succeed once other requests have closed."""
 
 class RunError(RuntimeError):
@@ -50,7 +50,7 @@ class Request:
         """Where the next `extend` begins: at first, the end of the shared pages, or `first_position`."""
 
     def add_page_keys(self, keys: Sequence[Sequence[int]]) -> None:
-        """Key the pages that follow those with keys. It has no effect under a window, or where positions are left out."""
+        """Key the pages that follow those with keys. dspark/drafter.h says when that has no effect."""
 
     def reserve(self, tokens: int) -> None:
         """Raise the reservation. `step` stores nothing beyond it."""
@@ -163,7 +163,7 @@ class Drafter:
     ) -> None:
         """Enqueue one pass on `stream`, by default PyTorch's current one: store the kept rows, and draft after them.
 
-        Every array lies on the drafter's device, and means what it does in dspark/step.h. The batch is `len(positions)`.
+        Every array lies on the drafter's device, and is defined in dspark/step.h. The batch is `len(positions)`.
         `taps` is [rows, taps, hidden], or a list of such arrays or of [rows, hidden] ones. `tokens`, `confidence`,
         `logits` and `status` are written.
         """

@@ -37,7 +37,7 @@ class Ranks(NamedTuple):
     @classmethod
     def of(cls, group: Any = None) -> "Ranks":
         """Those of a torch.distributed group that takes CPU tensors, such as Gloo's. Default: the world."""
-        import torch  # noqa: PLC0415 - the package does not need it otherwise
+        import torch
 
         size = torch.distributed.get_world_size(group)
 

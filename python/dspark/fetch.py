@@ -56,7 +56,9 @@ def main() -> None:
         choices=["generate", "replay", "serve"],
         help="generate needs the whole target; the others, only the shards that the drafter borrows from",
     )
-    parser.add_argument("--target", required=True, metavar="MODEL", help="a repo id, perhaps with @REVISION, or a folder")
+    parser.add_argument(
+        "--target", required=True, metavar="MODEL", help="a repo id, perhaps with @REVISION, or a folder"
+    )
     parser.add_argument("--drafter", action="append", default=[], metavar="MODEL", help="likewise; may be repeated")
     arguments = parser.parse_args()
     if arguments.command != "generate" and not arguments.drafter:

@@ -1,4 +1,7 @@
-"""A target's tokenizer for the dspark command, which sends [operation, argument] and gets {"value"} or {"error"}, as JSON Lines."""
+"""A target's tokenizer for the dspark command.
+
+It reads [operation, argument] and writes {"value"} or {"error"}, as JSON Lines.
+"""
 
 import argparse
 import functools

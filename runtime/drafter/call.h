@@ -7,8 +7,8 @@
 
 #include "dspark/drafter.h"
 
-// A drafter's calls as bytes, between a job's ranks and between a server and its clients. docs/serving.md has the
-// layout. Each `parse` takes any bytes, and refuses those that are not such a list.
+// A drafter's calls as bytes, between a job's ranks and between a server and its clients. docs/reference/protocol.md
+// has the layout. Each `parse` takes any bytes, and refuses those that are not such a list.
 namespace dspark {
 
 /// The most that an operation takes beside the values of its array and its keys.

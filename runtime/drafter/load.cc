@@ -13,8 +13,8 @@
 #include "dspark/ranks.h"
 #include "kernels/caller_gpu.h"
 #include "model/checkpoint/model_folder.h"
+#include "runtime/drafter/drafter_keys.h"
 #include "runtime/drafter/local_drafter.h"
-#include "runtime/settings/drafter_keys.h"
 #include "runtime/settings/setting.h"
 #include "runtime/settings/spelling.h"
 

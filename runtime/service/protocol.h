@@ -9,7 +9,7 @@
 #include "dspark/drafter.h"
 #include "runtime/drafter/call.h"
 
-// The messages of docs/serving.md. Each `parse` takes any bytes, and refuses those that are not a message.
+// The messages of docs/reference/protocol.md. Each `parse` takes any bytes, and refuses those that are not a message.
 namespace dspark {
 
 inline constexpr uint16_t kProtocolVersion = 2;

@@ -218,7 +218,7 @@ TEST_P(Precision, FollowsTheQuantisedReference) {
   const Drafts drafts = expect_within_bound(tested, ranks, rounds);
   if (device != DeviceKind::kCpu || ranks > 1) return;
 
-  // The figures of docs/precision.md.
+  // The figures of docs/reference/precision.md.
   const Distance lost = distance(drafts, reference_drafts(tested, {}, rounds));
   fmt::print("from the unquantised one: logits {:.3f}, hidden states {:.3f}, confidences {:.3f}\n", lost.logits,
              lost.hidden, lost.confidence);

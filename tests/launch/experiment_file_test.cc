@@ -67,7 +67,7 @@ TEST_F(ExperimentFile, ReadsEveryKeyAndWritesItBack) {
 TEST_F(ExperimentFile, TheResolvedDefaultsAreAValidFile) { EXPECT_EQ(resolved(resolved("")), resolved("")); }
 
 TEST_F(ExperimentFile, TheManualHasEveryKey) {
-  const MappedFile manual(test::source_dir() / "docs/experiments.md");
+  const MappedFile manual(test::source_dir() / "docs/reference/experiments.md");
   const Experiment defaults;
   for_each_key(defaults, [&](std::string_view key, const auto&... /*field*/) {
     EXPECT_NE(manual.text().find(fmt::format("| `{}` |", key)), std::string_view::npos) << key;

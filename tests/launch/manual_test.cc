@@ -50,7 +50,7 @@ Page read_page(const fs::path& file) {
 
 std::vector<Page> manual() {
   std::vector<Page> pages{read_page(source_dir() / "README.md")};
-  for (const fs::path& file : fs::directory_iterator(source_dir() / "docs")) {
+  for (const fs::path& file : fs::recursive_directory_iterator(source_dir() / "docs")) {
     if (file.extension() == ".md") pages.push_back(read_page(file));
   }
   return pages;

@@ -73,7 +73,7 @@ std::string example_in(const char* page) {
 
 TEST(Package, HeadersCompileTheManualsExamples) {
   const ScratchFolder folder;
-  for (const char* page : {"embedding.md", "serving.md"}) {
+  for (const char* page : {"embedding.md", "reference/serving.md"}) {
     output_of({DSPARK_CXX, "-std=c++20", "-fsyntax-only", "-I", source_dir() / "include",
                folder.write("example.cc", example_in(page))});
   }

@@ -17,7 +17,12 @@ rank, store, folder, name, device, transport = sys.argv[1:]
 case = Path(folder)
 torch.distributed.init_process_group("gloo", f"file://{store}", rank=int(rank), world_size=2)
 drafter = dspark.Drafter(
-    case / "drafter", target=case / "target", taps="prefix", device=device, collectives=transport, ranks=dspark.Ranks.of()
+    case / "drafter",
+    target=case / "target",
+    taps="prefix",
+    device=device,
+    collectives=transport,
+    ranks=dspark.Ranks.of(),
 )
 pool = [torch.zeros(20, layer.heads, 128, layer.row_bytes, dtype=torch.uint8) for layer in drafter.cache_layers()]
 drafter.bind_cache([layer.to(device) for layer in pool])

@@ -116,7 +116,9 @@ def test_the_manuals_example_drafts(manual_example, case, prompt, tmp_path, monk
 def test_the_manuals_client_reaches_a_server_and_says_what_k3_has(manual_example, server, tmp_path, monkeypatch):
     (tmp_path / "secret").write_text("0123456789abcdef")
     monkeypatch.chdir(tmp_path)
-    example, addresses = re.subn(r'connect\("[^"]*"', "connect(address", manual_example("serving.md", "connect"))
+    example, addresses = re.subn(
+        r'connect\("[^"]*"', "connect(address", manual_example("reference/serving.md", "connect")
+    )
     assert addresses == 1
     with pytest.raises(dspark.InputError, match=r"256.*7168"):
         exec(example, {"dspark": dspark, "address": server.address})

@@ -33,7 +33,7 @@ fs::path data_folder() { return source_dir() / "tests/real_pair"; }
 void need_target() {
   if (!is_missing(find_model(kTarget) / "model.safetensors")) return;
   const std::string reason =
-      fmt::format("{} is not in the Hugging Face cache; docs/demo.md says how to download it", kTarget);
+      fmt::format("{} is not in the Hugging Face cache; docs/first-run.md says how to download it", kTarget);
   const char* required = std::getenv("DSPARK_REQUIRE_MODELS");
   if (required != nullptr && std::string_view(required) == "1") FAIL() << "DSPARK_REQUIRE_MODELS=1: " << reason;
   GTEST_SKIP() << reason;

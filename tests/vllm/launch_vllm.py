@@ -34,7 +34,9 @@ def answer_lines(options):
         values = {metric.name: getattr(metric, "value", 0) for metric in llm.get_metrics()}
         now = {name: values.get(f"vllm:{name}", 0) for name in COUNTERS}
         answer = {name: now[name] - before[name] for name in COUNTERS}
-        print(ANSWER + json.dumps({"texts": [list(each.outputs[0].token_ids) for each in outputs], **answer}), flush=True)
+        print(
+            ANSWER + json.dumps({"texts": [list(each.outputs[0].token_ids) for each in outputs], **answer}), flush=True
+        )
         before = now
 
 

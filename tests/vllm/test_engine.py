@@ -56,7 +56,9 @@ def test_adaptive_verification_of_mxfp4_drafts_under_cuda_graphs(target, expecte
     graphs = {"enforce_eager": False, "compilation_config": {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}}
     # With no size given, vLLM replaces the pool after it has warmed up.
     pool = {"kv_cache_memory_bytes": None, "gpu_memory_utilization": 0.1}
-    with offline(target, **graphs, **pool, **drafting({"weights": "mxfp4"}, enable_adaptive_verification=True)) as generate:
+    with offline(
+        target, **graphs, **pool, **drafting({"weights": "mxfp4"}, enable_adaptive_verification=True)
+    ) as generate:
         result = generate(**expected.greedy)
         print(f"acceptance {acceptance(result):.3f}")
         assert result["texts"] == expected.texts

@@ -23,7 +23,7 @@ REPEATS = 3
 
 
 def write_gguf(file: Path) -> int:
-    """Returns the weights' bytes. The file is only for timing: it has no tokenizer, and RoPE's channels are not reordered."""
+    """Returns the weights' bytes. The file is only for timing: it has no tokenizer, nor llama.cpp's RoPE order."""
     config = json.loads(Path(hf_hub_download(TARGET, "config.json")).read_text())
     writer = gguf.GGUFWriter(file, "llama")
     writer.add_context_length(config["max_position_embeddings"])
@@ -58,7 +58,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         weight_bytes = write_gguf(model := folder / "model.gguf")
-        llama_bench = ["llama-bench", "-m", str(model), "-t", str(threads), "-p", "0", "-n", "128", "-d", "48", "-o", "json"]
+        llama_bench = ["llama-bench", "-m", str(model), *f"-t {threads} -p 0 -n 128 -d 48 -o json".split()]
         for _ in range(REPEATS):
             ceilings = dspark("bench", folder / "bench", {"bench.batch": [], "bench.prefill_tokens": 0}, flags)
             rates["read rate"].append(ceilings["read_gb_s"] * 1e9 / weight_bytes)

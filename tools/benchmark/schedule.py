@@ -15,7 +15,11 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 PAIR = ROOT / "demo/smollm2"
-WAYS: dict[str, dict[str, Any]] = {"plain": {"drafter.tokens": 0}, "all": {}, "confidence": {"generate.schedule": "confidence"}}
+WAYS: dict[str, dict[str, Any]] = {
+    "plain": {"drafter.tokens": 0},
+    "all": {},
+    "confidence": {"generate.schedule": "confidence"},
+}
 
 
 def dspark(command: str, output: Path, settings: dict[str, Any], flags: list[str]) -> Any:

@@ -1,1 +1,1 @@
-"""Trains the byte-level target and drafter in demo/. See docs/demo.md."""
+"""Trains the byte-level target and drafter in demo/. See docs/reference/demo.md."""

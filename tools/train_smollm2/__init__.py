@@ -1,1 +1,1 @@
-"""Trains the drafter in demo/smollm2: run `corpus`, `train`, then `evaluate`. See docs/demo.md."""
+"""Trains the drafter in demo/smollm2: run `corpus`, `train`, then `evaluate`. See docs/reference/demo.md."""

@@ -28,7 +28,7 @@ def loans(target: torch.nn.Module, folder: Path, quantises_head: bool) -> dict[s
     }
     lent: dict[str, Any] = {}
     for (argument, suffix), layer in layers.items():
-        base = getattr(layer, "base_layer", layer)  # The drafter knows no LoRA adapter.
+        base: Any = getattr(layer, "base_layer", layer)  # The drafter knows no LoRA adapter.
         weight = getattr(base, "weight", None)
         if weight is None or weight.dtype not in _FLOATS or weight.ndim != 2 or weight.shape[1] != base.embedding_dim:
             continue

@@ -13,7 +13,7 @@ import dspark
 
 
 class _NoMetadata(AttentionMetadataBuilder):
-    """The drafter plans its own passes, outside the target's graphs, so it must not keep the target from having them."""
+    """The drafter plans its own passes, outside the target's graphs, so it must not rule those out."""
 
     _cudagraph_support = AttentionCGSupport.ALWAYS
 

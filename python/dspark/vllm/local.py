@@ -38,7 +38,9 @@ class LocalSpeculator(Speculator):
         )
         check_drafter(self.drafter, self.vllm_config)
         if self.drafter.block_rows > self.vllm_config.num_lookahead_tokens:
-            raise dspark.InputError("vLLM has no slots for the drafter's last row; is sample_from_anchor in its config?")
+            raise dspark.InputError(
+                "vLLM has no slots for the drafter's last row; is sample_from_anchor in its config?"
+            )
         self.pool: tuple[int, torch.Size] | None = None
         return torch.nn.ModuleList(
             CacheLayer(self.vllm_config, index, layer) for index, layer in enumerate(self.drafter.cache_layers())
@@ -87,4 +89,4 @@ class LocalSpeculator(Speculator):
     def shutdown(self) -> None:
         super().shutdown()
         # While the ranks can still reach each other.
-        vars(self).pop("drafter", None)
+        self.__dict__.pop("drafter", None)

@@ -34,7 +34,10 @@ class _Drafts(NamedTuple):
 def _salt_of(request: NewRequestData) -> int:
     """What its taps depend on beside its tokens."""
     adapter = request.lora_request and request.lora_request.lora_int_id
-    inputs = [item.identifier for item in request.mm_features], None if request.prompt_embeds is None else request.req_id
+    inputs = (
+        [item.identifier for item in request.mm_features],
+        None if request.prompt_embeds is None else request.req_id,
+    )
     return int.from_bytes(hashlib.sha256(repr((adapter, inputs)).encode()).digest()[:8], "little")
 
 

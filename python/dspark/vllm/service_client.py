@@ -105,7 +105,7 @@ class ServiceClient:
     def _open(self, drafter: dspark.Drafter, sequence: _Sequence, rows: Rows) -> dspark.Request:
         keys = dspark.page_keys(sequence.tokens, sequence.salt)
         sequence.keyed_pages = len(keys)
-        # Sharing more than the engine does would be faster, and so would tell one of its tenants about another's prompt.
+        # Sharing more than the engine does would be faster, and so tell one of its tenants about another's prompt.
         return drafter.open(
             rows.temperature, rows.seed, page_keys=keys, first_position=rows.position, share_up_to=rows.position
         )
