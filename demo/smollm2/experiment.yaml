@@ -1,7 +1,7 @@
 # SmolLM2-135M-Instruct and the drafter in this folder answer nine model-written prompts. The target is read from the
 # Hugging Face cache, so download it first:
 #
-#   hf download HuggingFaceTB/SmolLM2-135M-Instruct config.json generation_config.json model.safetensors
+#   dspark-fetch generate --target HuggingFaceTB/SmolLM2-135M-Instruct
 drafter:
   path: .
 target:

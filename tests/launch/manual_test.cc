@@ -86,16 +86,19 @@ TEST(Manual, ItsCommandsOnExperimentYamlRun) {
   const Outcome capturing =
       run({dspark_program(), "generate", k3.experiment(), "--set=generate.captures=true", "--output", made.path()});
   ASSERT_EQ(capturing.status, 0) << capturing;
-  const std::map<std::string, fs::path> stand_ins{{"Kimi-K3-DSpark", k3.folder() / "drafter"},
-                                                  {"Kimi-K3", k3.folder() / "target"},
-                                                  {"prompts.jsonl", k3.folder() / "prompts.jsonl"},
-                                                  {"captures", made / "captures"},
-                                                  {"index.jsonl", made / "captures/index.jsonl"}};
+  const std::map<std::string, fs::path> stand_ins{
+      {"Kimi-K3-DSpark", k3.folder() / "drafter"},          {"Kimi-K3", k3.folder() / "target"},
+      {"Inferact/Kimi-K3-DSpark", k3.folder() / "drafter"}, {"moonshotai/Kimi-K3", k3.folder() / "target"},
+      {"prompts.jsonl", k3.folder() / "prompts.jsonl"},     {"captures", made / "captures"},
+      {"index.jsonl", made / "captures/index.jsonl"}};
   int ran = 0;
   for (const Page& page : manual()) {
     if (page.yaml_blocks.empty()) continue;
     const ScratchFolder folder;
-    for (const auto& [name, file] : stand_ins) fs::create_symlink(file, folder / name);
+    for (const auto& [name, file] : stand_ins) {
+      fs::create_directories((folder / name).parent_path());
+      fs::create_symlink(file, folder / name);
+    }
     const fs::path experiment = folder.write("experiment.yaml", page.yaml_blocks.front());
     for (const Argv& command : page.commands) {
       if (command[1] != experiment.filename()) continue;
