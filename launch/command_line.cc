@@ -141,6 +141,7 @@ std::vector<Setting> read_shorthands(Command command, const po::variables_map& g
   if (given.contains("drafter")) {
     const bool is_sweep = compares(command) && values("drafter").size() > 1;
     add("drafter", is_sweep ? "sweep.drafters" : "drafter.path", values("drafter"), is_sweep);
+    if (!is_sweep) add("drafter", "sweep.drafters", {}, /*is_list=*/true);
   }
   if (given.contains("captures")) {
     add("captures", "replay.captures", values("captures"));

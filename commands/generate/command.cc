@@ -30,7 +30,9 @@ enum class Stage : uint8_t { kWaiting, kCompleted, kCompared };
 
 class GenerateCommand final : public PreparedRun {
  public:
-  GenerateCommand(const Experiment& experiment, Job& job, InputWatch& watch, bool prints_completions)
+  /// `first_prompts` is the fingerprint of those that a sweep's first point has read.
+  GenerateCommand(const Experiment& experiment, Job& job, InputWatch& watch, std::optional<uint64_t>& first_prompts,
+                  bool prints_completions)
       : job_(job), watch_(watch), prints_completions_(prints_completions) {
     auto remote = experiment.drafts_remotely() ? std::make_unique<RelayedDrafter>(experiment, job.world) : nullptr;
     job.world.agree([&] {
@@ -43,9 +45,10 @@ class GenerateCommand final : public PreparedRun {
       watch.check_file(options().prompts);
       prompts_ = read_prompts(options(), prepared_->target, *tokenizer_);
       watch.check_file(options().prompts);
-      // Both start the tokenizer before any clock does.
-      if (!options().stop_strings.empty()) tokenizer_->has_chat_template("generate.stop_strings");
-      if (!job.output.folder.empty()) tokenizer_->excerpt({});
+      check_same_prompts(first_prompts);
+      if (!options().stop_strings.empty()) tokenizer_->start("generate.stop_strings");
+      // Its start would take a core from the first passes.
+      if (!job.output.folder.empty()) tokenizer_->start_for_excerpts();
     });
     share_prompts(prompts_, job.world);
     stages_.resize(prompts_.size());
@@ -102,6 +105,13 @@ class GenerateCommand final : public PreparedRun {
   bool is_scheduled() const { return options().schedule == Schedule::kConfidence && setup_.drafts > 0; }
   TargetSpec target_spec() const { return {setup_, prepared_->target, {job_.world.rank(), job_.world.size()}}; }
 
+  void check_same_prompts(std::optional<uint64_t>& first) const {
+    uint64_t sum = 0;
+    for (const Prompt& prompt : prompts_) sum += fingerprint(prompt);
+    if (std::exchange(first, sum).value_or(sum) == sum) return;
+    refuse("the prompts' tokens have changed during the sweep: so has the tokenizer, or the date in its chat template");
+  }
+
   ResultJson identity() const {
     // Of a drafter that is remote, or that only says what to capture, no more is known than its taps.
     ResultJson fingerprints{{"target", target_fingerprint(target_spec())}, {"drafter", to_text(setup_.taps.layers)}};
@@ -122,7 +132,7 @@ class GenerateCommand final : public PreparedRun {
     }
     journal_.emplace(job_.output, identity(), growing, std::move(captures));
     const auto check_prompt = [&](const FinishedRequest& request) {
-      const std::string file = options().prompts;
+      const std::string file = options().prompt.empty() ? options().prompts.string() : "--prompt";
       if (!places.contains(request.id)) refuse("{}: the finished prompt {} is gone", file, request.id);
       const size_t place = places.at(request.id);
       if (request.input != fingerprint(prompts_[place]) || request.group != prompts_[place].group) {
@@ -184,6 +194,21 @@ class GenerateCommand final : public PreparedRun {
     return json;
   }
 
+  /// On the saver's thread.
+  void save(const Prompt& prompt, FinishedRequest request, const Completion& done) {
+    if (request.plain) {
+      journal_->add(request, {});
+      return;
+    }
+    const bool has_folder = !journal_->folder().empty();
+    const std::string text = prompt.echo ? text_->text_of(prompt, done.tokens) : "";
+    if (has_folder) request.excerpt = tokenizer_->excerpt(done.tokens);
+    journal_->add(request, files_of(prompt, done, text, options(), target_->spec()));
+    if (prints_completions_ && prompt.echo && !text_->finish(prompt, text) && !has_folder) {
+      fail("cannot write to standard output");
+    }
+  }
+
   /// Takes the prompts that are at `stage` to the next.
   void complete_prompts(Stage stage, Drafter* drafter, const GenerateOptions& options) {
     std::vector<size_t> places;
@@ -194,7 +219,9 @@ class GenerateCommand final : public PreparedRun {
       pending.push_back(prompts_[place]);
     }
     bool has_drafter = true;
-    Saver saver(setup_.runtime.max_batch);
+    Saver saver(setup_.runtime.max_batch, [&] {
+      if (leads()) journal_->refresh();
+    });
     const auto on_finish = [&](Completion done) {
       const Prompt& prompt = pending[done.index];
       FinishedRequest request = journal_entry(prompt, done);
@@ -205,22 +232,15 @@ class GenerateCommand final : public PreparedRun {
       if (!done.drafter_failure.empty() && std::exchange(has_drafter, false)) {
         journal_->note({{"drafter_failure", done.drafter_failure}});
       }
-      const bool has_text = prompt.echo && !request.plain;
-      const std::string text = has_text ? text_->text_of(done.tokens) : "";
-      if (!request.plain && !journal_->folder().empty()) request.excerpt = tokenizer_->excerpt(done.tokens);
-      saver.add([&, text, request = std::move(request), done = std::move(done)] {
-        journal_->add(request, request.plain ? RequestFiles() : files_of(prompt, done, text, options, target_->spec()));
-        journal_->refresh();
-      });
-      if (prints_completions_ && has_text && !text_->finish(prompt, text) && journal_->folder().empty()) {
-        fail("cannot write to standard output");
-      }
+      saver.add([&, request = std::move(request), done = std::move(done)] { save(prompt, request, done); });
     };
     const bool streams = prints_completions_ && stage == Stage::kWaiting && prompts_.size() == 1 && prompts_[0].echo;
     const auto after_token = [&](const Completion& so_far) {
       if (streams) text_->stream(prompts_[0], so_far.tokens);
       if (options.stop_strings.empty()) return false;
-      return job_.world.gather_value<int>(leads() && text_->meets_stop_string(so_far.tokens) ? 1 : 0).front() == 1;
+      return job_.world
+                 .gather_value<int>(leads() && text_->meets_stop_string(pending[so_far.index], so_far.tokens) ? 1 : 0)
+                 .front() == 1;
     };
     generate(*target_, drafter, pending, options, experiment().sampling.seed, on_finish, costs_, after_token);
     saver.finish();
@@ -263,8 +283,10 @@ void run_generate(const Experiment& experiment, Job& job) {
       refuse("generate.costs needs generate.schedule: confidence");
   });
   InputWatch watch;
+  std::optional<uint64_t> first_prompts;
   const auto prepare = [&](const Experiment& point, Job& part) {
-    return std::make_unique<GenerateCommand>(point, part, watch, /*prints_completions=*/!experiment.sweep.wanted());
+    return std::make_unique<GenerateCommand>(point, part, watch, first_prompts,
+                                             /*prints_completions=*/!experiment.sweep.wanted());
   };
   run_once_or_sweep({"generate", prepare, generation_text}, experiment, job);
 }

@@ -22,22 +22,38 @@ TextOutput::TextOutput(Tokenizer& tokenizer, std::vector<std::string> stop_strin
   for (const std::string& stop : stop_strings_) longest_stop_ = std::max(longest_stop_, stop.size());
 }
 
+/// SentencePiece drops the space that a text begins with, and a continuation needs its own.
+std::string TextOutput::decode_after(const Prompt& prompt, std::span<const int32_t> tokens) {
+  if (!prompt.echo || prompt.echo->empty()) return tokenizer_.decode(tokens);
+  const auto context = std::span(prompt.tokens).last(std::min(prompt.tokens.size(), kMostCharacterBytes));
+  std::vector<int32_t> joined(context.begin(), context.end());
+  joined.insert(joined.end(), tokens.begin(), tokens.end());
+  const std::string before = tokenizer_.decode(context);
+  const std::string text = tokenizer_.decode(joined);
+  return text.starts_with(before) ? text.substr(before.size()) : tokenizer_.decode(tokens);
+}
+
 // A token has at least a byte. Those before the string keep its first space, and its first character whole.
-bool TextOutput::meets_stop_string(std::span<const int32_t> tokens) {
-  const std::string end = tokenizer_.decode(tokens.last(std::min(tokens.size(), longest_stop_ + kMostCharacterBytes)));
+bool TextOutput::meets_stop_string(const Prompt& prompt, std::span<const int32_t> tokens) {
+  const size_t reach = longest_stop_ + kMostCharacterBytes;
+  const std::string end = tokens.size() > reach ? tokenizer_.decode(tokens.last(reach)) : decode_after(prompt, tokens);
   return std::ranges::any_of(stop_strings_,
                              [&](const std::string& stop) { return end.find(stop) != std::string::npos; });
 }
 
-std::string TextOutput::text_of(std::span<const int32_t> tokens) {
-  std::string text = tokenizer_.decode(tokens);
+std::string TextOutput::text_of(const Prompt& prompt, std::span<const int32_t> tokens) {
+  std::string text = decode_after(prompt, tokens);
   size_t end = text.size();
   for (const std::string& stop : stop_strings_) end = std::min(end, text.find(stop));
   return text.erase(end);
 }
 
 void TextOutput::stream(const Prompt& prompt, std::span<const int32_t> tokens) {
-  const std::string whole = text_of(tokens);
+  // Decoding the whole text for each token would cost as much as a GPU's pass.
+  constexpr Seconds kPause{0.1};
+  if (since_streamed_.elapsed() < kPause) return;
+  const std::string whole = text_of(prompt, tokens);
+  since_streamed_ = {};
   std::string_view text = whole;
   while (text.ends_with(kReplacement)) text.remove_suffix(kReplacement.size());
   size_t end = text.size() - std::min(text.size(), longest_stop_ + kMostCharacterBytes);

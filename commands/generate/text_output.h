@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "commands/generate/prompts.h"
 #include "commands/text/tokenizer.h"
 
@@ -15,16 +16,17 @@ class TextOutput {
   TextOutput(Tokenizer& tokenizer, std::vector<std::string> stop_strings);
 
   /// Whether the last token has completed a stop string.
-  bool meets_stop_string(std::span<const int32_t> tokens);
+  bool meets_stop_string(const Prompt& prompt, std::span<const int32_t> tokens);
   /// Up to the first stop string.
-  std::string text_of(std::span<const int32_t> tokens);
+  std::string text_of(const Prompt& prompt, std::span<const int32_t> tokens);
 
-  /// Prints what later tokens can no longer change, of the one prompt that is being shown.
+  /// Prints what later tokens can no longer change, of the one prompt that is being shown, a few times a second.
   void stream(const Prompt& prompt, std::span<const int32_t> tokens);
   /// Prints the rest of a completion's `text`, and returns whether it could.
   bool finish(const Prompt& prompt, const std::string& text);
 
  private:
+  std::string decode_after(const Prompt& prompt, std::span<const int32_t> tokens);
   bool print_up_to(const Prompt& prompt, std::string_view text);
 
   Tokenizer& tokenizer_;
@@ -33,6 +35,7 @@ class TextOutput {
   /// Of the prompt that is being shown: whether its label is out, and how many bytes of its text.
   bool has_begun_ = false;
   size_t printed_ = 0;
+  Stopwatch since_streamed_;
 };
 
 }  // namespace dspark

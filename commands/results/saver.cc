@@ -1,5 +1,6 @@
 #include "commands/results/saver.h"
 
+#include <chrono>
 #include <utility>
 
 namespace dspark {
@@ -26,19 +27,20 @@ void Saver::wait_for_at_most(size_t tasks) {
 void Saver::run() {
   std::unique_lock lock(mutex_);
   while (!failure_) {
-    changed_.wait(lock, [&] { return is_ending_ || !tasks_.empty(); });
-    if (tasks_.empty()) return;
-    const std::function<void()> task = std::move(tasks_.front());
+    changed_.wait_for(lock, std::chrono::seconds(1), [&] { return is_ending_ || !tasks_.empty(); });
+    if (is_ending_ && tasks_.empty()) return;
+    const std::function<void()> task = tasks_.empty() ? nullptr : std::move(tasks_.front());
     lock.unlock();
     std::exception_ptr failure;
     try {
-      task();
+      if (task) task();
+      refresh_();
     } catch (...) {
       failure = std::current_exception();
     }
     lock.lock();
     failure_ = failure;
-    tasks_.pop_front();
+    if (task) tasks_.pop_front();
     changed_.notify_all();
   }
 }

@@ -6,13 +6,16 @@
 #include <functional>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 namespace dspark {
 
 /// Formats and syncs results on a thread of its own, in order: that takes longer than a small model's pass.
 class Saver {
  public:
-  explicit Saver(size_t most_waiting) : most_waiting_(most_waiting) {}
+  /// `refresh` follows each task, and each second that has none.
+  Saver(size_t most_waiting, std::function<void()> refresh)
+      : most_waiting_(most_waiting), refresh_(std::move(refresh)) {}
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
   /// Saves what still waits.
@@ -28,6 +31,7 @@ class Saver {
   void run();
 
   size_t most_waiting_;
+  std::function<void()> refresh_;
   std::mutex mutex_;
   std::condition_variable changed_;
   /// The first is under way.

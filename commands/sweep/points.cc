@@ -37,7 +37,8 @@ void multiply(std::vector<SweepPoint>& points, std::string_view key, const std::
       SweepPoint& point = points.emplace_back(parent);
       // A path cannot be part of a folder's name.
       const auto place = std::ranges::find(values, value) - values.begin();
-      const std::string label = std::is_class_v<Value> ? std::to_string(place + 1) : text_of(value);
+      const std::string label =
+          std::is_same_v<Value, std::filesystem::path> ? std::to_string(place + 1) : text_of(value);
       point.name = fmt::format("{}-{}{}{}", key, label, parent.name.empty() ? "" : "_", parent.name);
       point.experiment.*section.*field = value;
     }

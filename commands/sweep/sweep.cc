@@ -59,7 +59,8 @@ ResultJson comparison_of(const PointResult& point, const RequestTallies& first) 
 
 /// A point's entry in sweep.json. What its summary lacks is null.
 ResultJson entry_of(const std::string& name, ResultJson summary, const SweepOptions& options) {
-  const ResultJson settings = summary["experiment"];
+  // Not const: results that are older than a key lack it.
+  ResultJson settings = summary["experiment"];
   ResultJson entry{{"name", name}, {"tokens", settings["drafter"]["tokens"]}};
   // The formats say nothing about a remote drafter, or about plain decoding.
   const bool drafts_here = summary.contains("memory");

@@ -16,6 +16,7 @@ Tokenizer::Tokenizer(std::filesystem::path target, int vocabulary, bool trust_re
       trust_remote_code_(trust_remote_code) {}
 
 nlohmann::json Tokenizer::ask(const char* operation, const nlohmann::json& argument, const std::string& origin) {
+  const std::scoped_lock lock(mutex_);
   if (!helper_) {
     if (std::error_code ignored; target_.empty() || !exists(target_ / "tokenizer_config.json", ignored)) {
       refuse("{}: text needs the target's tokenizer, but {} has no tokenizer_config.json; dspark-fetch gets it", origin,
@@ -50,19 +51,26 @@ bool Tokenizer::has_chat_template(const std::string& origin) {
 }
 
 std::string Tokenizer::decode(std::span<const int32_t> tokens) {
-  if (!is_byte_level_) return ask("decode", std::vector(tokens.begin(), tokens.end()), "the output");
-  std::string text;
-  for (const int32_t token : tokens) {
-    if (token < 256) text += static_cast<char>(token);
+  if (is_byte_level_) {
+    std::string text;
+    for (const int32_t token : tokens) {
+      if (token < 256) text += static_cast<char>(token);
+    }
+    return text;
   }
-  return text;
+  try {
+    return ask("decode", std::vector(tokens.begin(), tokens.end()), "cannot decode the output");
+  } catch (const InputError& error) {
+    // The other ranks are in a pass, where they cannot agree on a refusal.
+    fail("{}", error.what());
+  }
 }
 
 std::string Tokenizer::excerpt(std::span<const int32_t> tokens) {
   constexpr size_t kMostTokens = 96;
   try {
     if (has_excerpts_) return as_utf8(decode(tokens.first(std::min(tokens.size(), kMostTokens))));
-  } catch (const std::runtime_error&) {
+  } catch (const std::exception&) {
     has_excerpts_ = false;
   }
   return {};

@@ -7,6 +7,7 @@ import argparse
 import functools
 import json
 import os
+import signal
 import sys
 from typing import Any
 
@@ -45,7 +46,11 @@ def main() -> None:
     parser.add_argument("--trust-remote-code", action="store_true")
     arguments = parser.parse_args()
     # What a tokenizer prints must not be taken for an answer.
-    answers, sys.stdout = sys.stdout, sys.stderr
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    # An interrupted dspark still saves its results, and ends this program by closing its input.
+    for interruption in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
+        signal.signal(interruption, signal.SIG_IGN)
     for line in sys.stdin:
         try:
             reply = {"value": answer(load(arguments.folder, arguments.trust_remote_code), *json.loads(line))}

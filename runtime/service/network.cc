@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <cstdlib>
+#include <optional>
 
 #include "base/error.h"
 
@@ -59,14 +60,16 @@ Worker::Worker(const Network& network) {
 
 bool Worker::await(const std::function<bool()>& done, const Deadline& deadline, Seconds polling) const {
   constexpr int kDeadlineCheckMs = 20;
-  const Polling turn;
+  std::optional<Polling> turn(std::in_place);
   for (Stopwatch quiet; !done();) {
     if (deadline.has_passed()) return false;
     if (ucp_worker_progress(handle()) != 0) {
       quiet = {};
-    } else if (quiet.elapsed() < std::min(polling, turn.limit()) || ucp_worker_arm(handle()) != UCS_OK) {
+      if (!turn) turn.emplace();
+    } else if ((turn && quiet.elapsed() < std::min(polling, turn->limit())) || ucp_worker_arm(handle()) != UCS_OK) {
       std::this_thread::yield();
     } else {
+      turn.reset();
       pollfd events{.fd = events_, .events = POLLIN};
       poll(&events, 1, kDeadlineCheckMs);
     }

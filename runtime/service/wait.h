@@ -14,7 +14,7 @@ namespace dspark {
 /// Waking a sleeping thread takes as long as sending a round's taps, so every wait polls for about a round first.
 inline constexpr Seconds kPollFor{0.005};
 
-/// One thread's wait. Many that poll would take the cores from those with work, so beyond a few they do so only for
+/// One thread's polling. Many that poll would take the cores from those with work, so beyond a few they do so only for
 /// the gaps within a message.
 class Polling {
  public:
@@ -58,9 +58,11 @@ class Doorbell {
 
   /// Whether it rang before the deadline.
   bool wait(const Deadline& deadline, bool polls = true) {
-    const Polling polling;
-    for (const Stopwatch waited; polls && !rung_ && !deadline.has_passed() && waited.elapsed() < polling.limit();) {
-      std::this_thread::yield();
+    if (polls) {
+      const Polling polling;
+      for (const Stopwatch waited; !rung_ && !deadline.has_passed() && waited.elapsed() < polling.limit();) {
+        std::this_thread::yield();
+      }
     }
     // Taken even if it has rung, so that `ring` has let go before the waiter may destroy this object.
     std::unique_lock lock(mutex_);

@@ -171,8 +171,9 @@ void read(const Setting& setting, std::vector<std::filesystem::path>& field) {
 }
 
 void read(const Setting& setting, std::vector<std::string>& field) {
-  // In a file, a text in brackets has been quoted, and so is no list.
-  const bool is_split = setting.origin == "--set";
+  // In a file, a text in brackets has been quoted, and so is no list. Nor is "[INST] Hello, you [/INST]".
+  const bool is_split =
+      setting.origin == "--set" && !setting.values.empty() && std::ranges::count(setting.values[0], ']') == 1;
   field = is_split ? items_of(setting) : setting.values;
   if (setting.form == Form::kNothing || setting.form == Form::kSection || std::ranges::count(field, "") > 0) {
     refuse_value(setting, "a text or a list of them, and none empty");

@@ -35,7 +35,11 @@ Html models_of(const ResultJson& results) {
   Html names;
   for (const std::string model : {"target", "drafter"}) {
     const ResultJson path = results.value(ResultJson::json_pointer("/experiment/" + model + "/path"), ResultJson());
-    if (path.is_string()) names += Html::of("<p>The {}: <b>{}</b></p>", model, model_name(path.get<std::string>()));
+    const bool is_swept =
+        results.contains("points") &&
+        !results.value(ResultJson::json_pointer("/experiment/sweep/" + model + "s"), ResultJson()).empty();
+    if (path.is_string() && !is_swept)
+      names += Html::of("<p>The {}: <b>{}</b></p>", model, model_name(path.get<std::string>()));
   }
   return names;
 }
