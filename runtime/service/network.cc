@@ -3,7 +3,6 @@
 #include <poll.h>
 
 #include <cstdlib>
-#include <optional>
 
 #include "base/error.h"
 
@@ -60,19 +59,26 @@ Worker::Worker(const Network& network) {
 
 bool Worker::await(const std::function<bool()>& done, const Deadline& deadline, Seconds polling) const {
   constexpr int kDeadlineCheckMs = 20;
-  std::optional<Polling> turn(std::in_place);
-  for (Stopwatch quiet; !done();) {
-    if (deadline.has_passed()) return false;
-    if (ucp_worker_progress(handle()) != 0) {
-      quiet = {};
-      if (!turn) turn.emplace();
-    } else if ((turn && quiet.elapsed() < std::min(polling, turn->limit())) || ucp_worker_arm(handle()) != UCS_OK) {
-      std::this_thread::yield();
-    } else {
-      turn.reset();
-      pollfd events{.fd = events_, .events = POLLIN};
-      poll(&events, 1, kDeadlineCheckMs);
+  // Until the wait is over, or the worker has been quiet for long enough and will wake a sleeper.
+  const auto spin = [&](Seconds longest) {
+    const Polling turn;
+    for (Stopwatch quiet; !done();) {
+      if (deadline.has_passed()) return false;
+      if (ucp_worker_progress(handle()) != 0) {
+        quiet = {};
+        longest = polling;
+      } else if (quiet.elapsed() >= std::min(longest, turn.limit()) && ucp_worker_arm(handle()) == UCS_OK) {
+        return false;
+      } else {
+        std::this_thread::yield();
+      }
     }
+    return true;
+  };
+  for (Seconds longest = polling; !spin(longest); longest = {}) {
+    if (deadline.has_passed()) return false;
+    pollfd events{.fd = events_, .events = POLLIN};
+    poll(&events, 1, kDeadlineCheckMs);
   }
   return true;
 }
