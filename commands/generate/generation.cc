@@ -205,7 +205,7 @@ class Generation {
         std::min(speculation_.take_time() + (speculation_.takes_steps() ? report.drafter_time : Seconds{}), all);
     for (const QueuedPass::Member& member : pass.members) {
       RequestCost& cost = member.active->result.cost;
-      cost.draft_s += member.share * drafting.count();
+      (pass.prompts ? cost.prefill_s : cost.draft_s) += member.share * drafting.count();
       (pass.prompts ? cost.prefill_s : cost.verify_s) += member.share * (all - drafting).count();
       cost.device_s += member.share * (report.target_time + report.drafter_time).count();
       if (!pass.prompts) cost.verify_steps.add(report.target_time, static_cast<int>(pass.members.size()));

@@ -13,6 +13,8 @@ namespace dspark {
 namespace {
 
 constexpr float kFullConfidence = 255;
+/// With fewer requests than so many batches, most of the time would go to the last few.
+constexpr int64_t kLeastBatches = 4;
 
 /// A capture that is being decoded.
 struct ActiveRequest {
@@ -33,7 +35,8 @@ double tokens_per_second(const Traces& traces, int batch, int drafts, const Poli
   auto next = traces.begin();
   size_t bytes = 0;
   double ms = 0;
-  for (int64_t waiting = std::max<int64_t>(std::ssize(traces), batch); waiting > 0 || !active.empty();) {
+  for (int64_t waiting = std::max<int64_t>(std::ssize(traces), kLeastBatches * batch);
+       waiting > 0 || !active.empty();) {
     for (; waiting > 0 && std::ssize(active) < batch; --waiting) {
       if (next == traces.end()) next = traces.begin();
       bytes += active.emplace_back(ActiveRequest{(next++)->second}).rounds.size();

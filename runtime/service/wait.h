@@ -27,8 +27,7 @@ class Polling {
 
  private:
   static unsigned most_threads() {
-    static const unsigned most = std::getenv("X_POLL") ? std::atoi(std::getenv("X_POLL"))
-                                                       : std::max(std::thread::hardware_concurrency() / 4, 3U);
+    static const unsigned most = std::max(std::thread::hardware_concurrency() / 4, 3U);
     return most;
   }
 

@@ -35,9 +35,9 @@ def decoding_rate(summary: Any) -> float:
 
 
 def write_prompts(file: Path, batch: int) -> None:
-    """In the order of a simulation, which also uses them again if they are too few for the batch."""
+    """In the order of a simulation, which also uses them again until they fill the batch four times."""
     prompts = sorted(map(json.loads, (PAIR / "prompts.jsonl").read_text().splitlines()), key=lambda line: line["id"])
-    lines = (prompts[i % len(prompts)] | {"id": i} for i in range(max(batch, len(prompts))))
+    lines = (prompts[i % len(prompts)] | {"id": i} for i in range(max(4 * batch, len(prompts))))
     file.write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 #include <map>
+#include <regex>
 #include <string>
 
 #include "base/json.h"
@@ -89,6 +90,8 @@ class RunFixture : public testing::Test {
     Files files = files_in(root);
     for (auto& [name, text] : files) {
       if (name.ends_with("journal.jsonl") || name.ends_with(".html")) text.clear();
+      // From round_ms to memory_bytes, which six columns follow.
+      if (name.ends_with(".csv")) text = std::regex_replace(text, std::regex("(,[^,]*){3}((,[^,]*){6}\r)"), "$2");
       if (!name.ends_with(".json")) continue;
       const nlohmann::json values = nlohmann::json::parse(text).flatten();
       text.clear();

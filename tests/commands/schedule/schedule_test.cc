@@ -96,8 +96,9 @@ TEST(Simulation, FollowsTheAnchorsThatEachWayOfDecodingReaches) {
   EXPECT_NEAR(rows[0]["confidence"], 800 / (100 * 0.020 + 400 * 0.010), 5);
   EXPECT_DOUBLE_EQ(rows[1]["plain"], 200);
   EXPECT_DOUBLE_EQ(rows[1]["all"], 800 / (100 * 0.040 + 300 * 0.020));
-  // The easy text takes the three rows, and then the hard one decodes alone.
-  EXPECT_NEAR(rows[1]["confidence"], 800 / (100 * 0.020 + 300 * 0.010), 6);
+  // Each text comes four times. An easy one takes the three rows, beside a hard one. The hard ones' other 1,200 tokens
+  // are decoded plainly: in pairs, but for the last 200.
+  EXPECT_NEAR(rows[1]["confidence"], 3200 / (400 * 0.020 + (500 + 200) * 0.010), 6);
 }
 
 TEST(CostTable, ReadsWhatItWritesInAnyOrderAndNamesWhatIsMissing) {
