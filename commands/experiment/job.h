@@ -33,11 +33,15 @@ class ShutdownHook {
   Action action_;
 };
 
+struct FinishedRequest;
+
 struct OutputOptions {
   /// Empty: results are only printed.
   std::filesystem::path folder;
   bool overwrite = false;
   bool resume = false;
+  /// Sees each finished request, also those that a resumed run finds.
+  std::function<void(const FinishedRequest&)> on_request;
 };
 
 /// What the launcher lends to a command. Every rank runs the command; rank 0 alone prints and writes.

@@ -96,8 +96,6 @@ class GenerateCommand final : public PreparedRun {
     return summary;
   }
 
-  RequestTallies tallies() const override { return journal_ ? journal_->tallies() : RequestTallies(); }
-
  private:
   bool leads() const { return job_.world.rank() == 0; }
   const Experiment& experiment() const { return prepared_->experiment; }

@@ -68,8 +68,6 @@ class ReplayCommand final : public PreparedRun {
     return summary;
   }
 
-  RequestTallies tallies() const override { return replay_ ? replay_->tallies() : RequestTallies(); }
-
  private:
   Job& job_;
   InputWatch& watch_;

@@ -24,7 +24,6 @@ class Replay {
   bool needs_drafter() const;
   int64_t wanted_cache_tokens() const { return work_.cache_tokens; }
   ResultJson summary() const { return journal_.summary(); }
-  const RequestTallies& tallies() const { return journal_.tallies(); }
 
   /// Drafts what is left to draft, and saves it. `describe_drafter` gives the summary's keys about the drafter: those
   /// of its Platform, and any more. Call it once.

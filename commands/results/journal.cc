@@ -46,6 +46,7 @@ Journal::Journal(const OutputOptions& output, ResultJson identity, const std::ve
                  std::vector<std::string> other_files)
     : identity_(std::move(identity)),
       resumes_(output.resume && !output.folder.empty()),
+      on_request_(output.on_request),
       folder_(
           output, RunFolder::kRun, to_text(identity_),
           [this](const fs::path& folder) { return run_files(folder, identity_.at("command")); },
@@ -197,6 +198,7 @@ void Journal::append(JournalRecord record, const RequestFiles& files) {
 void Journal::apply(const JournalRecord& record) {
   summary_.update(record.facts);
   if (record.request) summary_.add(*record.request);
+  if (record.request && on_request_) on_request_(*record.request);
   for (const auto& [name, end] : record.ends) ends_[name] = end;
   summary_lags_ = true;
 }

@@ -59,7 +59,6 @@ class Journal {
   /// Notes the last `facts`, marks the results as whole, and returns their summary.
   ResultJson finish(ResultJson facts);
   ResultJson summary() const { return summary_.json(); }
-  const RequestTallies& tallies() const { return summary_.tallies(); }
 
  private:
   void check_identity(const ResultJson& earlier, const std::filesystem::path& source) const;
@@ -75,6 +74,7 @@ class Journal {
 
   ResultJson identity_;
   bool resumes_;
+  Take on_request_;
   RunFolder folder_;
 
   /// The shutdown hook runs on another thread.

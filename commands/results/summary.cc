@@ -70,7 +70,6 @@ void Summary::add(const FinishedRequest& request) {
   inputs_ += request.input;
 
   const Acceptance& own = request.rounds.total;
-  tallies_[request.id] = {request.group, own.rounds, own.accepted_drafts()};
   if (own.rounds == 0) return;
   worst_[{own.length(), request.id}] = {{"request", request.id},
                                         {"group", request.group},

@@ -11,15 +11,6 @@
 
 namespace dspark {
 
-/// What a sweep needs of a request, to pair it with the same one under other settings.
-struct RequestTally {
-  std::string group;
-  int64_t rounds = 0;
-  int64_t accepted = 0;
-};
-/// By id.
-using RequestTallies = std::map<std::string, RequestTally>;
-
 /// A run's summary.json: the sum of its journal's records. The file's size does not depend on their number.
 class Summary {
  public:
@@ -29,7 +20,6 @@ class Summary {
 
   const ResultJson& facts() const { return facts_; }
   int64_t requests() const { return rounds_.total.requests; }
-  const RequestTallies& tallies() const { return tallies_; }
   /// The facts must have `command` and `experiment`.
   ResultJson json() const;
 
@@ -41,7 +31,6 @@ class Summary {
   RoundTally rounds_;
   std::map<std::string, Acceptance> groups_;
   RequestCost cost_;
-  RequestTallies tallies_;
   /// By acceptance length and then by id.
   std::map<std::pair<double, std::string>, ResultJson> worst_;
   /// Of the requests' inputs, in any order.

@@ -1,11 +1,22 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
-#include "commands/results/summary.h"
+#include "commands/results/acceptance.h"
 
 namespace dspark {
+
+/// What a sweep needs of a request, to pair it with the same one under other settings.
+struct RequestTally {
+  std::string group;
+  int64_t rounds = 0;
+  int64_t accepted = 0;
+};
+/// By id.
+using RequestTallies = std::map<std::string, RequestTally>;
 
 struct PairedDifference {
   double mean = 0;

@@ -186,12 +186,16 @@ class Sweep {
   /// Takes a step of the command for one point, and names that point if it is refused.
   PointResult at(const SweepPoint& point, OutputOptions output, ResultJson (PreparedRun::*step)()) {
     if (!output.folder.empty()) output.folder /= point.name;
+    RequestTallies tallies;
+    output.on_request = [&](const FinishedRequest& request) {
+      const Acceptance& own = request.rounds.total;
+      if (!request.plain) tallies[request.id] = {request.group, own.rounds, own.accepted_drafts()};
+    };
     Job job{.world = job_.world, .output = output, .shutdown_hook = job_.shutdown_hook};
     take_warnings();  // They are another point's.
     try {
-      const std::unique_ptr<PreparedRun> run = command_.prepare(point.experiment, job);
-      ResultJson summary = std::invoke(step, run);
-      return {std::move(summary), run->tallies()};
+      ResultJson summary = std::invoke(step, command_.prepare(point.experiment, job));
+      return {std::move(summary), std::move(tallies)};
     } catch (const AgreedInputError& refusal) {
       throw AgreedInputError(fmt::format("sweep point {}: {}", point.name, refusal.what()));
     }

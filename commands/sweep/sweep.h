@@ -7,7 +7,6 @@
 #include "commands/experiment/experiment.h"
 #include "commands/experiment/job.h"
 #include "commands/experiment/result_json.h"
-#include "commands/results/summary.h"
 
 namespace dspark {
 
@@ -21,8 +20,6 @@ class PreparedRun {
   virtual ResultJson check() = 0;
   /// Writes the result files.
   virtual ResultJson run() = 0;
-  /// Of the requests that have finished.
-  virtual RequestTallies tallies() const = 0;
 };
 
 /// A command that measures acceptance.

@@ -67,14 +67,7 @@ TEST_P(Demo, ItsCapturesReplayToTheSameRounds) {
   ASSERT_NO_FATAL_FAILURE(succeed(
       "replay", "replayed", {"--set=replay.captures=" + captures, "--set=replay.index=" + captures + "/index.jsonl"}));
 
-  // A replay leaves out the rounds whose drafts reach past the capture's end.
-  std::map<std::string, size_t> lengths;
-  for (const json& line : read_json_lines(captures + "/index.jsonl")) lengths[line.at("id")] = line.at("prompt_tokens");
-  for (const auto& [request, output] : outputs("live")) lengths.at(request) += output.at("token_ids").size();
-  std::vector<json> expected = rounds("live");
-  std::erase_if(expected, [&](const json& round) {
-    return round.at("position").get<size_t>() + kDrafts >= lengths.at(round.at("request"));
-  });
+  std::vector<json> expected = replayable_rounds(folder / "live");
   ASSERT_FALSE(expected.empty());
   std::vector<json> replayed = rounds("replayed");
   std::ranges::sort(expected);

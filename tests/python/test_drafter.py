@@ -2,6 +2,7 @@ import ast
 import gc
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -100,7 +101,7 @@ def test_a_remote_drafter_reproduces_it_and_fails_once_its_server_has_gone(serve
     check_replay(remote, case)
     server.terminate()
     assert server.wait() == 0
-    with pytest.raises(dspark.RunError, match="shutting down"):
+    with pytest.raises(dspark.RunError, match="nothing listens"):
         remote.open()
 
 
@@ -114,7 +115,7 @@ def test_the_manuals_example_drafts(manual_example, case, prompt, tmp_path, monk
 
 
 def test_the_manuals_client_reaches_a_server_and_says_what_k3_has(manual_example, server, tmp_path, monkeypatch):
-    (tmp_path / "secret").write_text("0123456789abcdef")
+    shutil.copy(Path(os.environ["XDG_CONFIG_HOME"], "dspark/secret"), tmp_path)
     monkeypatch.chdir(tmp_path)
     example, addresses = re.subn(
         r'connect\("[^"]*"', "connect(address", manual_example("reference/serving.md", "connect")

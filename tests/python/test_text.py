@@ -48,9 +48,9 @@ def demo_prompts():
 
 
 def test_one_line_answers_a_question():
-    result = generate("--prompt", "Why is the sky blue?")
+    result = generate("--prompt", "What is the capital of France?")
     assert result.returncode == 0, result.stderr
-    assert result.stdout.startswith("[1] The sky appears blue")
+    assert result.stdout.startswith("[1] The capital of France is Paris.")
 
 
 def test_messages_text_and_token_ids_give_one_answer():
@@ -67,18 +67,19 @@ def test_messages_text_and_token_ids_give_one_answer():
 
 
 def test_streaming_holds_back_a_stop_string_and_split_characters():
-    prompts = write_prompts([{"text": "🙂🙃 🙂🙃 🙂🙃 🙂🙃 🙂🙃 🙂🙃 "}])
-    result = generate(*prompts, "--set=generate.stop_strings=🙃 🙂", "--output=out", launcher=MPIRUN)
+    text = "🙂🙃 " * 6 + "🙂"  # transformers continues the pattern. An emoji is several tokens.
+    prompts = write_prompts([{"text": text}])
+    result = generate(*prompts, "--set=generate.stop_strings=🙂🙃", "--output=out", launcher=MPIRUN)
     (output,) = outputs().values()
-    assert output["finish_reason"] == "stop"
-    assert output["text"].endswith("🙂")
-    assert result.stdout.startswith(f"[1] {'🙂🙃 ' * 6}{output['text']}\n\n")
+    assert (output["finish_reason"], output["text"]) == ("stop", "🙃 ")
+    assert result.stdout.startswith(f"[1] {text}🙃 \n\n")
 
 
 def test_two_drafters_are_compared_by_group_on_two_ranks():
     shutil.copytree(DRAFTER, "narrow")
     config = json.loads(Path("narrow/config.json").read_text())
-    config["transformer_layer_config"] |= {"sliding_window": 8, "layer_types": ["sliding_attention"] * 3}
+    window = {"use_sliding_window": True, "sliding_window": 8, "layer_types": ["sliding_attention"] * 3}
+    config["transformer_layer_config"] |= window
     Path("narrow/config.json").write_text(json.dumps(config))
     lines = [{"messages": prompt["messages"], "group": prompt["group"]} for prompt in demo_prompts()]
     flags = [*write_prompts(lines), "--drafter", "narrow", "--set=generate.max_new_tokens=32", "--output=out"]

@@ -141,16 +141,8 @@ TEST_P(RealPair, ItsOwnCapturesReplayToTheSameRounds) {
               invariant + on_a_cpu_only({"code-0", "chat-0"}, 24) + Argv{"--set=generate.captures=true"}));
   ASSERT_NO_FATAL_FAILURE(succeed("replay", "replayed", 2, invariant + replaying(folder / "live/captures")));
 
-  // A replay leaves out the rounds whose drafts reach past the capture's end.
-  const std::map<std::string, json> expected = expected_records();
-  const std::map<std::string, Tokens> answered = answers("live");
-  std::vector<json> live = rounds("live");
-  std::erase_if(live, [&](const json& round) {
-    const std::string request = round.at("request");
-    const size_t length = expected.at(request).at("prompt_tokens").get<size_t>() + answered.at(request).size();
-    return round.at("position").get<size_t>() + kDrafts >= length;
-  });
-  ASSERT_GE(live.size(), 2 * answered.size());
+  std::vector<json> live = replayable_rounds(folder / "live");
+  ASSERT_GE(live.size(), 2 * answers("live").size());
   std::vector<json> replayed = rounds("replayed");
   std::ranges::sort(live);
   std::ranges::sort(replayed);

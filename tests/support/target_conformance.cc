@@ -80,6 +80,15 @@ std::vector<json> read_json_lines(const std::filesystem::path& file) {
   return values;
 }
 
+std::vector<json> replayable_rounds(const std::filesystem::path& output) {
+  std::vector<json> rounds = read_json_lines(output / "rounds.jsonl");
+  std::erase_if(rounds, [&](const json& round) {
+    const SafetensorsFile capture(output / "captures" / (round.at("request").get<std::string>() + ".safetensors"));
+    return round.at("position").get<int64_t>() + std::ssize(round.at("drafts")) >= capture.tensor("token_ids").shape[0];
+  });
+  return rounds;
+}
+
 Argv generate_arguments(const ConformanceCase& files, const std::filesystem::path& output) {
   return {"generate", files.experiment(), "--set=generate.top_logits=24", "--set=generate.captures=true", "--output",
           output};

@@ -11,6 +11,9 @@ namespace dspark::test {
 
 std::vector<nlohmann::json> read_json_lines(const std::filesystem::path& file);
 
+/// The rounds of the `generate` in `output` whose drafts lie within their captures: those that a replay has too.
+std::vector<nlohmann::json> replayable_rounds(const std::filesystem::path& output);
+
 /// What follows `dspark` to run a case of `generate` into `output`, with all that `generated_as_expected` needs.
 Argv generate_arguments(const ConformanceCase& files, const std::filesystem::path& output);
 

@@ -66,7 +66,7 @@ TEST_F(HubCache, GivesTheSnapshotOfARepoIdAndRevision) {
   EXPECT_EQ(find_model("~/.cache/huggingface/hub/models--org--K3"), main);
   EXPECT_TRUE(fs::equivalent(find_model("~/.cache/huggingface/hub/models--org--K3/"), main));
   for (const char* absent : {"org/K3@v2", "org/K3@", "org/K4"}) {
-    EXPECT_THAT([&] { read_model_config(find_model(absent)); }, refuses_with(absent, cache.string(), "hf download"));
+    EXPECT_THAT([&] { read_model_config(find_model(absent)); }, refuses_with(absent, cache.string(), "dspark-fetch"));
   }
 }
 
