@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <array>
 
 #include "base/mapped_file.h"
@@ -29,8 +30,8 @@ std::string cell_of(const ResultJson& value) {
 }
 
 std::string row_of(const ResultJson& point, const ResultJson& group, ResultJson figures) {
-  std::vector<std::string> cells;
-  for (const char* key : kSettings) cells.push_back(cell_of(point.at(key)));
+  std::vector<std::string> cells(kSettings.size());
+  std::ranges::transform(kSettings, cells.begin(), [&](const char* key) { return cell_of(point.at(key)); });
   cells.push_back(cell_of(group));
   for (const char* key : kFigures) cells.push_back(cell_of(figures[key]));
   for (const auto& [mean, interval] :

@@ -30,7 +30,7 @@ bool is_swept(const ResultJson& sweep, const char* list) {
 /// "-0.380 (-0.53 to -0.25)"
 std::string difference_text(const ResultJson& figures) {
   if (figures.at("difference").is_null()) return "-";
-  const std::string mean = fmt::format("{:+.3f}", figures.at("difference").get<double>());
+  std::string mean = fmt::format("{:+.3f}", figures.at("difference").get<double>());
   const ResultJson& interval = figures.at("difference_interval");
   if (interval.is_null()) return mean;
   return fmt::format("{} ({:+.2f} to {:+.2f})", mean, interval[0].get<double>(), interval[1].get<double>());

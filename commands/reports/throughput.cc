@@ -1,5 +1,6 @@
 #include "commands/reports/throughput.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

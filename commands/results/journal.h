@@ -44,7 +44,7 @@ class Journal {
   /// results that have no journal.
   void resume(const Take& check, const Import& import = {});
   /// Whether it has resumed results that had finished.
-  bool complete() const { return summary_.facts().value("partial", true) == false; }
+  bool complete() const { return !summary_.facts().value("partial", true); }
   /// Empty without `--output`.
   const std::filesystem::path& folder() const { return folder_.path(); }
 

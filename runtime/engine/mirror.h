@@ -13,7 +13,8 @@ namespace dspark {
 /// waits for work that still reads the old values, and a batch that stays as it is costs nothing.
 template <class T>
 class Mirror {
-  static_assert(std::is_trivially_copyable_v<T> && sizeof(T) % sizeof(int32_t) == 0);
+  static constexpr size_t kWordBytes = sizeof(Patch::value);
+  static_assert(std::is_trivially_copyable_v<T> && sizeof(T) % kWordBytes == 0);
 
  public:
   Mirror(Device& device, int64_t count)
@@ -26,7 +27,7 @@ class Mirror {
     if (bytes.empty() || std::memcmp(&words_[first * kWordsEach], bytes.data(), bytes.size()) == 0) return;
     for (int64_t i = 0; i < std::ssize(values) * kWordsEach; ++i) {
       Patch word{.index = static_cast<int32_t>(first * kWordsEach + i)};
-      std::memcpy(&word.value, &bytes[i * sizeof(int32_t)], sizeof(int32_t));
+      std::memcpy(&word.value, &bytes[i * kWordBytes], kWordBytes);
       if (word.value != words_[word.index]) changes_.push_back(word);
       words_[word.index] = word.value;
     }
@@ -40,7 +41,7 @@ class Mirror {
   }
 
  private:
-  static constexpr int64_t kWordsEach = sizeof(T) / sizeof(int32_t);
+  static constexpr int64_t kWordsEach = sizeof(T) / kWordBytes;
 
   Device& device_;
   Arena arena_;

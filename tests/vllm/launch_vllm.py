@@ -4,9 +4,11 @@ launch_vllm.py OPTIONS_JSON, or launch_vllm.py serve FLAG...
 """
 
 import json
+import os
 import sys
 
 from vllm.platforms.cpu import CpuPlatform
+from vllm.triton_utils import tl, tldevice
 
 ANSWER = "answer: "
 COUNTERS = ["spec_decode_num_drafts", "spec_decode_num_accepted_tokens", "num_preemptions", "prefix_cache_hits"]
@@ -19,6 +21,10 @@ def keep_asynchronous_scheduling(config, update=CpuPlatform.check_and_update_con
 
 
 CpuPlatform.check_and_update_config = staticmethod(keep_asynchronous_scheduling)
+
+# Triton's interpreter has no libdevice, and vLLM needs this one function of it after a rejected draft.
+if os.environ.get("TRITON_INTERPRET") == "1":
+    tldevice.log1p = lambda x: tl.log(1 + x)
 
 
 def answer_lines(options):
