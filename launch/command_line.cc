@@ -96,7 +96,8 @@ std::string keys_of(std::string_view sections) {
   for (const auto& [section, keys] : defaults.items()) {
     if (section != "runtime" && sections.find(section) == std::string_view::npos) continue;
     for (const auto& [key, value] : keys.items()) {
-      text += fmt::format("  {:34}{}\n", section + '.' + key, value.is_null() ? "-" : to_text(value));
+      const std::string name = fmt::format("{}.{}", section, key);
+      text += fmt::format("  {:34}{}\n", name, value.is_null() ? "-" : to_text(value));
     }
   }
   return text;
