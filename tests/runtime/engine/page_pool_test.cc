@@ -91,8 +91,8 @@ TEST(PagePool, HasRoomForAnyContextInAWholeRingAndTakesItBack) {
 }
 
 std::vector<PageKey> keys_of(uint64_t prompt, uint64_t pages) {
-  std::vector<PageKey> keys;
-  for (uint64_t page = 0; page < pages; ++page) keys.push_back({prompt, page});
+  std::vector<PageKey> keys(pages);
+  for (uint64_t page = 0; page < pages; ++page) keys[page] = {prompt, page};
   return keys;
 }
 
