@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
 #include <map>
 
 #include "commands/reports/figure_text.h"
@@ -13,10 +12,6 @@
 
 namespace dspark {
 namespace {
-
-/// Lists of the sweep, and the keys of a point that are shown only if those are set.
-constexpr std::array<std::pair<const char*, const char*>, 2> kLeadingColumns{
-    {{"window", "window"}, {"drafters", "drafter"}}};
 
 bool any_point_has(const ResultJson& sweep, const char* key) {
   return std::ranges::any_of(sweep.at("points"),
@@ -49,25 +44,26 @@ TextTable sweep_table(const ResultJson& sweep) {
   const bool measured = any_point_has(sweep, "tokens_per_second");
   const bool projected = any_point_has(sweep, "projected_tokens_per_second");
   const bool compared = any_point_has(sweep, "difference");
-  std::vector<std::string> header{"tokens", "weights", "kv_cache", "batch (mean)", "acceptance", "95% interval"};
+  std::vector<std::string> axes;
+  for (const SweepAxis& axis : kSweepAxes) {
+    if (axis.is_always_shown || is_swept(sweep, axis.list)) axes.emplace_back(axis.key);
+  }
+  std::vector<std::string> header = axes;
+  header.insert(header.end(), {"batch (mean)", "acceptance", "95% interval"});
   if (compared) header.emplace_back("against the first");
   header.insert(header.end(), {"round ms", "memory"});
   const bool scheduled = std::ranges::any_of(sweep.at("points"), is_scheduled);
   if (scheduled) header.emplace_back("schedule");
   if (measured) header.emplace_back("tokens/s");
   if (projected) header.insert(header.end(), {"projected tokens/s", "projected vs plain"});
-  for (const auto& [list, key] : kLeadingColumns) {
-    if (is_swept(sweep, list)) header.insert(header.begin(), key);
-  }
 
   TextTable table(header);
   for (const ResultJson& point : sweep.at("points")) {
-    std::vector row{value_text(point.at("tokens")),
-                    value_text(point.at("weights")),
-                    value_text(point.at("kv_cache")),
-                    fmt::format("{} ({})", value_text(point.at("max_batch")), fixed_text(point.at("mean_batch"), 1)),
-                    fixed_text(point.at("acceptance_length"), 3),
-                    interval_text(point.at("acceptance_interval"))};
+    std::vector<std::string> row;
+    for (const std::string& key : axes) row.push_back(value_text(point.at(key)));
+    row.insert(row.end(),
+               {fmt::format("{} ({})", value_text(point.at("max_batch")), fixed_text(point.at("mean_batch"), 1)),
+                fixed_text(point.at("acceptance_length"), 3), interval_text(point.at("acceptance_interval"))});
     if (compared) row.push_back(difference_text(point));
     row.insert(row.end(), {fixed_text(point.at("round_ms"), 3), bytes_text(point.at("memory_bytes"))});
     if (scheduled) row.push_back(value_text(point.at("schedule")));
@@ -75,9 +71,6 @@ TextTable sweep_table(const ResultJson& sweep) {
     if (projected) {
       row.push_back(fixed_text(point.at("projected_tokens_per_second"), 1));
       row.push_back(fixed_text(point.at("projected_speedup"), 2));
-    }
-    for (const auto& [list, key] : kLeadingColumns) {
-      if (is_swept(sweep, list)) row.insert(row.begin(), value_text(point.at(key)));
     }
     table.add(row);
   }

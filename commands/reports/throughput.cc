@@ -14,13 +14,6 @@ constexpr const char* kPlain = "plain decoding";
 constexpr const char* kAllDrafts = "all drafts";
 constexpr const char* kScheduled = "the schedule";
 
-/// The sweep's lists that tell curves apart, and their keys in a point.
-constexpr std::pair<const char*, const char*> kCurveKeys[]{{"drafters", "drafter"},
-                                                           {"window", "window"},
-                                                           {"tokens", "tokens"},
-                                                           {"weights", "weights"},
-                                                           {"kv_cache", "kv_cache"}};
-
 void add(Throughput& curves, const std::string& name, const ResultJson& batch, const ResultJson& value) {
   if (value.is_null()) return;
   const auto found = std::ranges::find(curves, name, &Curve::name);
@@ -48,10 +41,10 @@ Throughput measured_throughput(const ResultJson& sweep) {
   Throughput curves;
   for (const ResultJson& point : sweep.at("points")) {
     std::string name = is_scheduled(point) ? kScheduled : kAllDrafts;
-    for (const auto& [list, key] : kCurveKeys) {
+    for (const SweepAxis& axis : kSweepAxes) {
       const auto drafts = [](const ResultJson& value) { return value != 0; };
-      if (std::ranges::count_if(lists.value(list, ResultJson()), drafts) > 1) {
-        name += fmt::format(", {} {}", key, value_text(point.at(key)));
+      if (std::ranges::count_if(lists.value(axis.list, ResultJson()), drafts) > 1) {
+        name += fmt::format(", {} {}", axis.key, value_text(point.at(axis.key)));
       }
     }
     add(curves, kPlain, point.at("max_batch"), point.value("plain_tokens_per_second", ResultJson()));

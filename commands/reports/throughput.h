@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <string>
 #include <vector>
@@ -8,6 +9,22 @@
 #include "commands/reports/text_table.h"
 
 namespace dspark {
+
+/// A list of the sweep that chooses a drafter, or how it is run.
+struct SweepAxis {
+  const char* list;
+  /// Its value's key in a point.
+  const char* key;
+  /// Whether the table has its column even if the list is empty.
+  bool is_always_shown;
+};
+
+/// In the order of the table's first columns, and of the parts of a curve's name.
+inline constexpr auto kSweepAxes = std::to_array<SweepAxis>({{"drafters", "drafter", false},
+                                                             {"window", "window", false},
+                                                             {"tokens", "tokens", true},
+                                                             {"weights", "weights", true},
+                                                             {"kv_cache", "kv_cache", true}});
 
 /// One way of decoding, with its tokens per second by batch size.
 struct Curve {
