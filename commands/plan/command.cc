@@ -48,9 +48,9 @@ DrafterSetup replay_setup(const Experiment& experiment, const DrafterConfig& con
   return setup;
 }
 
-RankPlan plan_rank(const DrafterSpec& spec, int ranks, int64_t cache_tokens) {
+RankPlan plan_rank(const DrafterSpec& spec, int ranks) {
   return {.shape = spec.shape,
-          .memory = spec.memory(cache_tokens),
+          .memory = spec.memory(spec.setup.runtime.tokens_in_cache_pages()),
           .overhead = gpu_overhead(spec.setup.runtime, spec.reduction_limits(), ranks),
           .round_bytes = round_bytes(spec)};
 }
@@ -84,24 +84,22 @@ void plan_drafter(const Experiment& experiment, std::string_view command, int ra
                              : command == "serve" ? DrafterSetup{experiment.drafter, experiment.runtime}
                                                   : bench_setup(experiment, config);
   const RuntimeOptions& options = setup.runtime;
-  // The spec has cut an automatic size to what its page tables hold.
-  const int64_t cache_tokens = DrafterSpec(setup, config, {0, ranks}).setup.runtime.tokens_in_cache_pages();
 
   std::vector<RankPlan> plans;
   json["one_rank_of"] = options.one_rank_of;
   json["max_batch"] = options.max_batch;
-  json["cache_tokens"] = cache_tokens;
   for (int rank = 0; rank < ranks; ++rank) {
     const DrafterSpec spec(setup, config, {rank, ranks});
     if (options.device == DeviceKind::kCuda) spec.check_gpu_limits();
-    plans.push_back(plan_rank(spec, ranks, cache_tokens));
+    plans.push_back(plan_rank(spec, ranks));
+    json["cache_tokens"] = spec.setup.runtime.tokens_in_cache_pages();
     json["cache_bytes_per_token"] =
         std::max(json.value("cache_bytes_per_token", int64_t{0}), spec.cache_bytes_per_token());
     json["shards"].push_back(to_json(plans.back()));
   }
   if (options.one_rank_of > 1) fmt::print("One rank's share of {}.\n", options.one_rank_of);
-  fmt::print("For `{}`, with a batch of {} and a cache of {} tokens:\n{}", command, options.max_batch, cache_tokens,
-             to_text(plans));
+  fmt::print("For `{}`, with a batch of {} and a cache of {} tokens:\n{}", command, options.max_batch,
+             json["cache_tokens"].get<int64_t>(), to_text(plans));
   fmt::print(
       "A round also reads {} bytes per token of context, less what lies behind a window.\nEvery rank holds {}; all "
       "else is split.\n",

@@ -41,14 +41,17 @@ void check_windows(const DrafterOptions& options, const DrafterConfig& config) {
   }
 }
 
-/// Slots are 32-bit, and each page table has its own share of them.
-int64_t most_cache_tokens(const DrafterOptions& options, const DrafterConfig& config) {
-  const int tables = DrafterShape::cache_layout(config, options.window).tables();
+/// Slots are 32-bit, and each page table has its own share of them. A given size that exceeds it is refused, and an
+/// automatic one is cut.
+void fit_cache_to_page_tables(DrafterSetup& setup, int tables) {
+  auto& [options, runtime] = setup;
   if (tables > kMaxPageTables) {
     refuse("{}: layer_types needs {} page tables, but the limit is {}", (options.path / "config.json").string(), tables,
            kMaxPageTables);
   }
-  return kMaxCacheTokens / tables / kPageSize * kPageSize;
+  const int64_t most = kMaxCacheTokens / tables / kPageSize * kPageSize;
+  check_range("runtime.cache_tokens", runtime.cache_tokens.value_or(1), 1, most);
+  runtime.wanted_cache_tokens = std::min(runtime.wanted_cache_tokens, most);
 }
 
 Shard checked(Shard shard, const DrafterSetup& setup, const DrafterConfig& config) {
@@ -57,7 +60,6 @@ Shard checked(Shard shard, const DrafterSetup& setup, const DrafterConfig& confi
   check_range("drafter.window", options.window.value_or(1), 1, kNoWindow);
   check_range("runtime.max_batch", runtime.max_batch, 1, kMaxBatch);
   check_range("runtime.prefill_rows", runtime.prefill_rows, 1, kMaxPrefillRows);
-  check_range("runtime.cache_tokens", runtime.cache_tokens.value_or(1), 1, most_cache_tokens(options, config));
   if (options.draft_tokens(config) > kMaxDraftTokens) {
     refuse("{}: block_size asks for {} drafts, but the limit is {}; set drafter.tokens",
            (options.path / "config.json").string(), options.draft_tokens(config), kMaxDraftTokens);
@@ -76,8 +78,7 @@ DrafterSpec::DrafterSpec(DrafterSetup drafter_setup, DrafterConfig drafter_confi
       config(std::move(drafter_config)),
       shape(config, checked(shard, setup, config), options().weights, options().window),
       weights(drafter_weights(config, shape, options().certified_argmax)) {
-  int64_t& wanted = setup.runtime.wanted_cache_tokens;
-  wanted = std::min(wanted, most_cache_tokens(options(), config));
+  fit_cache_to_page_tables(setup, shape.attention.layout.tables());
   mark_lent_weights(*this);
 }
 
