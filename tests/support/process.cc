@@ -11,19 +11,12 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
-#include <sstream>
 #include <thread>
 
 #include "base/error.h"
 
 namespace dspark::test {
 namespace {
-
-std::string contents(const std::filesystem::path& file) {
-  std::ostringstream text;
-  text << std::ifstream(file).rdbuf();
-  return text.str();
-}
 
 /// A null-terminated array, as exec takes.
 std::vector<char*> c_strings(Argv& strings) {
@@ -90,9 +83,9 @@ std::vector<pid_t> Process::family() const {
   return live_processes([&](pid_t pid) { return getsid(pid) == pid_; });
 }
 
-std::string Process::out() const { return contents(logs_ / "out"); }
+std::string Process::out() const { return read_file(logs_ / "out"); }
 
-std::string Process::err() const { return contents(logs_ / "err"); }
+std::string Process::err() const { return read_file(logs_ / "err"); }
 
 void Process::signal(int number) const {
   if (!status_) kill(pid_, number);
@@ -123,7 +116,9 @@ std::vector<pid_t> live_processes(const std::function<bool(pid_t)>& wanted) {
   for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
     const auto pid = static_cast<pid_t>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
     if (pid == 0 || !wanted(pid)) continue;
-    const std::string status = contents(entry.path() / "status");
+    // Empty if the process has ended since it was listed.
+    std::string status;
+    std::getline(std::ifstream(entry.path() / "status"), status, '\0');
     if (!status.empty() && status.find("State:\tZ") == std::string::npos) found.push_back(pid);
   }
   return found;
