@@ -48,6 +48,24 @@ void DrafterEngine::bind_cache(const CachePool& pool) {
   capture();
 }
 
+void DrafterEngine::reload(const std::filesystem::path& folder) {
+  std::unique_ptr<DrafterFiles> files;
+  rank().world().agree([&] {
+    if (read_drafter_config(folder) != spec().config) {
+      refuse("{} describes another model than the one that is running; only weights can be reloaded",
+             (folder / "config.json").string());
+    }
+    files = spec().open_files(folder);
+  });
+  check_same_checkpoint(folder, files.get(), rank().world());
+  rank().device().activate();
+  rank().group().wait();
+  cache().pool().start_epoch();
+  is_damaged_ = true;
+  rank().world().agree([&] { load(*files); });
+  is_damaged_ = false;
+}
+
 // Each batch bucket comes with no context rows, with as many as half of its drafts would add, and with all.
 std::vector<PassShape> DrafterEngine::captured_shapes() const {
   const int drafts = spec().draft_tokens();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <vector>
 
 #include "model/drafter/drafter_model.h"
@@ -22,6 +23,10 @@ class DrafterEngine final : public Engine<DrafterSpec> {
 
   /// Called by every rank.
   void bind_cache(const CachePool& pool);
+  /// Called by every rank, as Drafter::reload.
+  void reload(const std::filesystem::path& folder);
+  /// Whether the last reload failed after it had begun to replace weights.
+  bool is_damaged() const { return is_damaged_; }
 
   /// Where the rows of a step without taps must lie.
   Matrix<Bf16> staged_taps() const { return context_.taps; }
@@ -45,6 +50,7 @@ class DrafterEngine final : public Engine<DrafterSpec> {
   DrafterActivations activations_;
   /// With the arrays that no step changes.
   PlanRound plan_;
+  bool is_damaged_ = false;
 };
 
 }  // namespace dspark

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <vector>
 
@@ -49,32 +48,10 @@ class Engine {
   const KvCache& cache() const { return cache_; }
   int64_t cache_tokens() const { return cache_.pool().tokens(); }
 
-  /// Whether the last reload failed after it had begun to replace weights.
-  bool is_damaged() const { return is_damaged_; }
-
   MemoryUse memory() const {
     MemoryUse use = spec_->memory(cache_tokens());
     use.measured = rank_->device().used_bytes();
     return use;
-  }
-
-  /// Called by every rank, as Drafter::reload.
-  void reload(const std::filesystem::path& folder) {
-    std::unique_ptr<typename Spec::Files> files;
-    rank_->world().agree([&] {
-      if (Spec::read_config(folder) != spec_->config) {
-        refuse("{} describes another model than the one that is running; only weights can be reloaded",
-               (folder / "config.json").string());
-      }
-      files = spec_->open_files(folder);
-    });
-    check_same_checkpoint(folder, files.get(), rank_->world());
-    rank_->device().activate();
-    rank_->group().wait();
-    cache_.pool().start_epoch();
-    is_damaged_ = true;
-    rank_->world().agree([&] { load(*files); });
-    is_damaged_ = false;
   }
 
  protected:
@@ -110,7 +87,6 @@ class Engine {
   Weights weights_;
   KvCache cache_;
   GraphCache graphs_;
-  bool is_damaged_ = false;
 };
 
 }  // namespace dspark

@@ -91,31 +91,25 @@ TEST_P(TargetTest, TakesAPromptInAnyPieces) {
 TEST_P(TargetTest, ReadsEveryTensor) {
   for (const char* changes : {"", TinyTarget::kLinear}) {
     const TinyTarget model(changes);
-    const SavedTarget saved(model);
-    Target target(setup_of(saved), world);
-    const Logits original = logits_of(target);
+    const Logits original = run(model);
+    ASSERT_EQ(run(model), original);
     for (const auto& [name, tensor] : model.tensors) {
       // The first mixture has one candidate, and a bias cannot change a choice of all the experts.
       if (name.starts_with("model.layers.0.self_attention_res") || name.ends_with("correction_bias")) continue;
       TinyTarget changed = model;
       changed.tensors[name].scale(-1.5);
-      target.engine().reload(SavedTarget(changed).path());
-      EXPECT_GT(distance(logits_of(target), original), 0) << name;
+      EXPECT_GT(distance(run(changed), original), 0) << name;
     }
   }
 }
 
-TEST_P(TargetTest, ComposesTheForgetGateAgainWhenEitherFactorIsReloaded) {
+TEST_P(TargetTest, ComposesTheForgetGateFromBothFactors) {
   TinyTarget model;
-  const SavedTarget saved(model);
-  Target target(setup_of(saved, compose), world);
-  Logits before = logits_of(target);
+  Logits before = run(model, compose);
   EXPECT_LE(distance(before, run(model)), kRounding);
   for (const char* factor : {"f_a_proj", "f_b_proj"}) {
     model.tensors.at(fmt::format("model.layers.0.self_attn.{}.weight", factor)).scale(-3);
-    target.engine().reload(SavedTarget(model).path());
-    const Logits after = logits_of(target);
-    EXPECT_EQ(after, run(model, compose)) << factor;
+    const Logits after = run(model, compose);
     EXPECT_GT(distance(after, before), 3 * kRounding) << factor;
     before = after;
   }
@@ -231,7 +225,11 @@ TEST(TargetRanks, AreNoMoreThanTheHeads) {
 
 class TargetFiles : public testing::Test {
  protected:
-  void reload() { target.engine().reload(SavedTarget(model).path()); }
+  Logits load_and_run() {
+    const SavedTarget saved(model);
+    Target target(saved.setup(DeviceKind::kCpu), world);
+    return logits_of(target);
+  }
   void rename(const std::string& from, const std::string& to) {
     model.tensors[to] = model.tensors.at(from);
     model.tensors.erase(from);
@@ -239,12 +237,10 @@ class TargetFiles : public testing::Test {
 
   TinyTarget model;
   SoloCommunicator world;
-  SavedTarget saved{model};
-  Target target{saved.setup(DeviceKind::kCpu), world};
-  Logits original = logits_of(target);
 };
 
 TEST_F(TargetFiles, LoadAsOtherWritersSaveThem) {
+  const Logits original = load_and_run();
   for (const char* name : {"gate_proj", "up_proj", "down_proj"}) {
     rename(fmt::format("model.layers.0.mlp.{}.weight", name),
            fmt::format("model.layers.0.block_sparse_moe.{}.weight", name));
@@ -254,31 +250,27 @@ TEST_F(TargetFiles, LoadAsOtherWritersSaveThem) {
   rates.values.resize(128);
   model.tensors["vision_tower.encoder.final_layernorm.weight"] =
       model.tensors["mm_projector.proj.0.weight"] = {{1}, {1}};
-  reload();
-  EXPECT_EQ(logits_of(target), original);
+  EXPECT_EQ(load_and_run(), original);
 }
 
-TEST_F(TargetFiles, AreRefusedByNameBeforeAnythingChanges) {
+TEST_F(TargetFiles, AreRefusedByName) {
   const TinyTarget intact = model;
   const std::string expert = "model.layers.1.block_sparse_moe.experts.3.w2";
   rename(expert + ".weight", expert + ".bias");
-  EXPECT_THAT([&] { reload(); }, refuses_with(expert + ".weight is missing"));
+  EXPECT_THAT([&] { load_and_run(); }, refuses_with(expert + ".weight is missing"));
   model.tensors[expert + ".weight"] = intact.tensors.at(expert + ".weight");
-  EXPECT_THAT([&] { reload(); }, refuses_with("holds " + expert + ".bias"));
+  EXPECT_THAT([&] { load_and_run(); }, refuses_with("holds " + expert + ".bias"));
 
   model = intact;
   model.tensors.at("model.layers.2.self_attn.k_conv1d.weight").shape = {80, 4, 1};
-  EXPECT_THAT([&] { reload(); }, refuses_with("k_conv1d.weight has shape [80, 4, 1]", "[80, 1, 4]"));
-  model = TinyTarget(R"("rms_norm_eps": 1e-6)");
-  EXPECT_THAT([&] { reload(); }, refuses_with("config.json", "another model"));
-  EXPECT_EQ(logits_of(target), original);
+  EXPECT_THAT([&] { load_and_run(); }, refuses_with("k_conv1d.weight has shape [80, 4, 1]", "[80, 1, 4]"));
 }
 
 TEST_F(TargetFiles, AreRefusedForAnExpertThatTheConfigLacks) {
   for (const char* stray : {"experts.99.w1.weight", "experts.gate_up_proj.weight"}) {
     model = TinyTarget();
     model.tensors[fmt::format("model.layers.1.block_sparse_moe.{}", stray)] = {{1}, {1}};
-    EXPECT_THAT([&] { reload(); }, refuses_with("holds", stray));
+    EXPECT_THAT([&] { load_and_run(); }, refuses_with("holds", stray));
   }
 }
 
@@ -297,7 +289,7 @@ TEST_F(TargetFiles, AreRefusedForANaNInFp32Too) {
   TinyTensor& bias = model.tensors.at("model.layers.2.self_attn.dt_bias");
   bias.type = FloatType::kF32;
   bias.values[7] = NAN;
-  EXPECT_THAT([&] { reload(); }, refuses_with("layers.2.self_attn.dt_bias holds a NaN"));
+  EXPECT_THAT([&] { load_and_run(); }, refuses_with("layers.2.self_attn.dt_bias holds a NaN"));
 }
 
 }  // namespace
