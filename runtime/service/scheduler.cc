@@ -41,19 +41,19 @@ RequestId find_request(const std::map<RequestId, RequestId>& requests, RequestId
 
 }  // namespace
 
-std::vector<Result> Scheduler::Client::ask(std::vector<Operation> operations, const std::stop_token& stop) {
+std::vector<Result> BatchScheduler::Client::ask(std::vector<Operation> operations, const std::stop_token& stop) {
   state_.operations = std::move(operations);
   if (!is_answered(stop)) fail("the server is shutting down");
   return std::move(state_.results);
 }
 
-void Scheduler::Client::leave(const std::stop_token& stop) {
+void BatchScheduler::Client::leave(const std::stop_token& stop) {
   if (stop.stop_requested()) return;
   state_.is_leaving = true;
   is_answered(stop);
 }
 
-bool Scheduler::Client::is_answered(const std::stop_token& stop) {
+bool BatchScheduler::Client::is_answered(const std::stop_token& stop) {
   scheduler_.post(state_);
   while (!state_.answered.wait({kLongestSleep, stop})) {
     if (stop.stop_requested()) return false;
@@ -61,14 +61,14 @@ bool Scheduler::Client::is_answered(const std::stop_token& stop) {
   return true;
 }
 
-void Scheduler::post(ClientState& client) {
+void BatchScheduler::post(ClientState& client) {
   client.asked_at = Clock::now();
   const std::scoped_lock lock(mutex_);
   inbox_.push_back(&client);
   posted_.ring();
 }
 
-void Scheduler::run(const std::stop_token& stop, const std::function<void()>& between_rounds) {
+void BatchScheduler::run(const std::stop_token& stop, const std::function<void()>& between_rounds) {
   constexpr Seconds kIdleTurn{0.1};
   for (std::vector<ClientState*> arrived; !stop.stop_requested(); arrived.clear()) {
     between_rounds();
@@ -85,7 +85,7 @@ void Scheduler::run(const std::stop_token& stop, const std::function<void()>& be
   }
 }
 
-void Scheduler::admit(ClientState& client) {
+void BatchScheduler::admit(ClientState& client) {
   awaited_.erase(&client);
   client.is_quick = client.asked_at - client.answered_at < patience_.limit;
   client.results.clear();
@@ -105,7 +105,7 @@ void Scheduler::admit(ClientState& client) {
 
 // While other clients are drafting, a slice takes about as long as a round. It is stored at once, so that its time is
 // known, and does not land on the next round.
-void Scheduler::take_in_prompt() {
+void BatchScheduler::take_in_prompt() {
   ClientState& client = *prompts_.front();
   prompts_.pop_front();
   const bool is_sliced = drafting_.size() > drafting_.count(&client);
@@ -119,7 +119,7 @@ void Scheduler::take_in_prompt() {
 }
 
 /// Goes on with the step until it has taken in so many rows, and returns how many it has.
-int Scheduler::apply(ClientState& client, int most_rows) {
+int BatchScheduler::apply(ClientState& client, int most_rows) {
   int rows = 0;
   while (client.results.size() < client.operations.size() && rows < most_rows) {
     Operation& operation = client.operations[client.results.size()];
@@ -149,7 +149,7 @@ int Scheduler::apply(ClientState& client, int most_rows) {
   return rows;
 }
 
-Result Scheduler::apply(Operation operation, ClientState& client) {
+Result BatchScheduler::apply(Operation operation, ClientState& client) {
   const RequestId name = operation.request;
   const bool opens = operation.kind == Kind::kOpen;
   if (operation.kind > Kind::kAddKeys)
@@ -175,7 +175,7 @@ Result Scheduler::apply(Operation operation, ClientState& client) {
 }
 
 /// Counts every refusal, and logs one a second for each client.
-Result Scheduler::noted(Result refusal, ClientState& client) {
+Result BatchScheduler::noted(Result refusal, ClientState& client) {
   using enum Result::Status;
   metrics_.count_refusal(refusal.status == kCacheFull   ? "cache_full"
                          : refusal.status == kNotFinite ? "not_finite"
@@ -188,7 +188,7 @@ Result Scheduler::noted(Result refusal, ClientState& client) {
 }
 
 // Whatever could make the drafter refuse a whole round is refused here, for its request alone.
-void Scheduler::queue_proposals(ClientState& client) {
+void BatchScheduler::queue_proposals(ClientState& client) {
   std::set<RequestId> proposed;
   for (size_t i = 0; i < client.operations.size(); ++i) {
     const Operation& operation = client.operations[i];
@@ -210,11 +210,11 @@ void Scheduler::queue_proposals(ClientState& client) {
 
 // A larger round costs little more. Without this wait, clients that come straight back would settle into two groups
 // that take turns. Those whose target is slower than half a round are never waited for.
-Seconds Scheduler::gathering_time() const {
+Seconds BatchScheduler::gathering_time() const {
   return awaited_.empty() || std::ssize(proposals_) >= drafter_.info().max_batch ? Seconds{} : patience_.left();
 }
 
-void Scheduler::run_round() {
+void BatchScheduler::run_round() {
   const size_t count = std::min<size_t>(proposals_.size(), drafter_.info().max_batch);
   ProposalBatch batch;
   for (const Proposal& proposal : proposals_ | std::views::take(count)) {
@@ -240,7 +240,7 @@ void Scheduler::run_round() {
   }
 }
 
-void Scheduler::settle(const Proposal& proposal, Result result) {
+void BatchScheduler::settle(const Proposal& proposal, Result result) {
   ClientState& client = *proposal.client;
   client.results[proposal.index] = std::move(result);
   if (--client.open_proposals > 0) return;
@@ -249,7 +249,7 @@ void Scheduler::settle(const Proposal& proposal, Result result) {
   answer(client);
 }
 
-void Scheduler::answer(ClientState& client) {
+void BatchScheduler::answer(ClientState& client) {
   client.answered_at = Clock::now();
   client.answered.ring();
 }

@@ -15,13 +15,13 @@
 namespace dspark {
 
 /// Runs the steps of all clients on one drafter, with their proposals in common rounds.
-class Scheduler {
+class BatchScheduler {
  public:
   class Client;
 
   static constexpr int kLeastSliceRows = 16;
 
-  Scheduler(Drafter& drafter, ServiceMetrics& metrics) : drafter_(drafter), metrics_(metrics) {}
+  BatchScheduler(Drafter& drafter, ServiceMetrics& metrics) : drafter_(drafter), metrics_(metrics) {}
 
   /// On the drafter's thread, until `stop`. `between_rounds` runs there too, at least ten times a second.
   void run(const std::stop_token& stop, const std::function<void()>& between_rounds = [] {});
@@ -96,16 +96,16 @@ class Scheduler {
 };
 
 /// One client's place at a scheduler, for use on a thread of its own. No client can name another's requests.
-class Scheduler::Client {
+class BatchScheduler::Client {
  public:
   /// `name` is for the log.
-  Client(Scheduler& scheduler, std::string name)
+  Client(BatchScheduler& scheduler, std::string name)
       : scheduler_(scheduler), state_{std::move(name), scheduler.next_client_++} {}
 
   bool has_requests() const { return !state_.requests.empty(); }
 
   /// A result for each operation. Throws a RunError on `stop`; this object and the operations' arrays must then
-  /// outlive Scheduler::run.
+  /// outlive BatchScheduler::run.
   std::vector<Result> ask(std::vector<Operation> operations, const std::stop_token& stop);
   /// Closes its requests.
   void leave(const std::stop_token& stop);
@@ -113,7 +113,7 @@ class Scheduler::Client {
  private:
   bool is_answered(const std::stop_token& stop);
 
-  Scheduler& scheduler_;
+  BatchScheduler& scheduler_;
   ClientState state_;
 };
 

@@ -46,7 +46,7 @@ class Server {
   Address address_;
   Network network_;
   Listener listener_;
-  std::optional<Scheduler> scheduler_;
+  std::optional<BatchScheduler> scheduler_;
   std::mutex mutex_;
   std::list<Session> sessions_;
 };

@@ -7,7 +7,8 @@
 
 namespace dspark {
 
-Session::Session(Worker worker, const Listener::Request& connection, const SessionConfig& config, Scheduler& scheduler)
+Session::Session(Worker worker, const Listener::Request& connection, const SessionConfig& config,
+                 BatchScheduler& scheduler)
     : name_(connection.from.text()),
       config_(config),
       channel_(config.tls, std::move(worker), connection.handle),

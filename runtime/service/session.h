@@ -26,7 +26,7 @@ struct SessionConfig {
 class Session {
  public:
   /// `config` and `scheduler` must outlive it.
-  Session(Worker worker, const Listener::Request& connection, const SessionConfig& config, Scheduler& scheduler);
+  Session(Worker worker, const Listener::Request& connection, const SessionConfig& config, BatchScheduler& scheduler);
 
   bool has_ended() const { return has_ended_; }
 
@@ -39,7 +39,7 @@ class Session {
   std::string name_;
   const SessionConfig& config_;
   Channel channel_;
-  Scheduler::Client client_;
+  BatchScheduler::Client client_;
   bool has_joined_ = false;
   std::atomic<bool> has_ended_ = false;
   std::jthread thread_;

@@ -50,7 +50,7 @@ class Scheduling : public testing::Test {
   /// Starts a client that extends by `rows` and perhaps proposes, `steps` times. Returns once the first step waits.
   void add_client(int rows, bool proposes, int steps = 1) {
     const auto anchor = static_cast<int32_t>(clients.size());
-    Scheduler::Client& client = clients.emplace_back(scheduler, "a client");
+    BatchScheduler::Client& client = clients.emplace_back(scheduler, "a client");
     threads.emplace_back([=, &client] {
       std::vector<Operation> step{{.kind = Kind::kOpen}};
       for (int i = 0; i < steps; ++i, step.clear()) {
@@ -73,8 +73,8 @@ class Scheduling : public testing::Test {
 
   NotingDrafter drafter;
   ServiceMetrics metrics;
-  Scheduler scheduler{drafter, metrics};
-  std::list<Scheduler::Client> clients;
+  BatchScheduler scheduler{drafter, metrics};
+  std::list<BatchScheduler::Client> clients;
   std::vector<std::jthread> threads;
 };
 
@@ -98,7 +98,7 @@ TEST_F(Scheduling, APromptWaitsItsTurnThoughItProposesAndARoundsRowsDoNot) {
 
 TEST_F(Scheduling, SlicesAPromptOnlyWhileAnotherClientDrafts) {
   // One row is left after the first slice, since the size of later ones follows the clock.
-  add_client(Scheduler::kLeastSliceRows + 1, false);
+  add_client(BatchScheduler::kLeastSliceRows + 1, false);
   add_client(0, true);
   run();
   EXPECT_THAT(drafter.rows, testing::ElementsAre(16, 1));
