@@ -1,6 +1,6 @@
 dspark_layer(model
+  checkpoint/block_scaled_matrix.cc
   checkpoint/checkpoint.cc
-  checkpoint/compressed_matrix.cc
   checkpoint/config_checks.cc
   checkpoint/int4_matrix.cc
   checkpoint/model_folder.cc

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/minifloats.h"
 #include "kernels/weight.h"
-#include "model/checkpoint/compressed_matrix.h"
+#include "model/checkpoint/block_scaled_matrix.h"
 #include "model/checkpoint/int4_matrix.h"
 
 namespace dspark {
@@ -16,20 +16,6 @@ namespace {
 
 const uint8_t* bytes_of(const StoredTensor& tensor, int row) {
   return reinterpret_cast<const uint8_t*>(tensor.bytes.data()) + row * tensor.shape.back();
-}
-
-/// A scale that is only an exponent.
-float e8m0_value(uint8_t byte) {
-  if (byte == 255) return NAN;
-  return byte == 0 ? 0x1p-127F : minifloat::power_of_two(byte - 127);
-}
-
-/// Calls `body` with each part of `columns` that lies in one block of this width, and that block's index.
-template <class Body>
-void for_each_block(Range columns, int width, const Body& body) {
-  for (int block = columns.begin / width; block * width < columns.end; ++block) {
-    body(intersection(columns, {block * width, (block + 1) * width}), block);
-  }
 }
 
 class FloatMatrix final : public StoredMatrix {
@@ -47,48 +33,6 @@ class FloatMatrix final : public StoredMatrix {
   FloatType type_;
 };
 
-class BlockFp8Matrix final : public StoredMatrix {
- public:
-  BlockFp8Matrix(Checkpoint& checkpoint, const std::string& name, int64_t outputs, int64_t inputs) {
-    if (checkpoint.quantization().method != QuantMethod::kBlockFp8) refuse_method(checkpoint, name, "F8_E4M3");
-    quants_ = &take(checkpoint, name, {outputs, inputs}, "F8_E4M3");
-    scales_ = &take(checkpoint, name + "_scale_inv", {ceil_div(outputs, kTile), ceil_div(inputs, kTile)});
-    if (scales_->dtype != "F8_E8M0") scale_type_ = scales_->float_type();
-  }
-
-  void decode(int row, Range columns, float* out) const override {
-    const uint8_t* quants = bytes_of(*quants_, row);
-    for_each_block(columns, kTile, [&](Range part, int tile) {
-      const float factor = scale(row / kTile, tile);
-      for (int k = part.begin; k < part.end; ++k) out[k - columns.begin] = kE4m3Values[quants[k]] * factor;
-    });
-  }
-
-  void check_scales() const override {
-    for (int row = 0; row < scales_->shape[0]; ++row) {
-      for (int column = 0; column < scales_->shape[1]; ++column) check_finite(scale(row, column), *scales_);
-    }
-  }
-
-  std::optional<float> fp8_scale(Range rows, Range columns) const override {
-    const auto in_one_tile = [](Range range) { return range.begin / kTile == (range.end - 1) / kTile; };
-    if (!in_one_tile(rows) || !in_one_tile(columns)) return std::nullopt;
-    return scale(rows.begin / kTile, columns.begin / kTile);
-  }
-
- private:
-  static constexpr int kTile = 128;
-
-  float scale(int row, int column) const {
-    if (!scale_type_) return e8m0_value(bytes_of(*scales_, row)[column]);
-    return float_at(scales_->bytes.data(), *scale_type_, row * scales_->shape[1] + column);
-  }
-
-  const StoredTensor* quants_;
-  const StoredTensor* scales_;
-  std::optional<FloatType> scale_type_;
-};
-
 class Mxfp4Matrix final : public StoredMatrix {
  public:
   Mxfp4Matrix(Checkpoint& checkpoint, const std::string& name, int64_t outputs, int64_t inputs) {
@@ -99,12 +43,13 @@ class Mxfp4Matrix final : public StoredMatrix {
 
   void decode(int row, Range columns, float* out) const override {
     const Mxfp4Row stored = mxfp4_row(row);
-    for_each_block(columns, kMxfp4Block, [&](Range part, int block) {
+    for (int k = columns.begin; k < columns.end;) {
+      const int block = k / kMxfp4Block;
       const float factor = stored.scales[block] > kMaxMxfp4ScaleByte ? NAN : e8m0_value(stored.scales[block]);
-      for (int k = part.begin; k < part.end; ++k) {
+      for (const int end = std::min(columns.end, (block + 1) * kMxfp4Block); k < end; ++k) {
         out[k - columns.begin] = kE2m1Values[stored.quants[k / 2] >> (k % 2 * 4) & 15] * factor;
       }
-    });
+    }
   }
 
   void check_scales() const override {
@@ -185,11 +130,10 @@ std::unique_ptr<StoredMatrix> open_matrix(Checkpoint& checkpoint, const std::str
     }
     const bool is_packed = checkpoint.contains(name + "_packed");
     if (is_packed || checkpoint.tensor(name).dtype == "F8_E4M3") {
-      if (checkpoint.quantization().method == QuantMethod::kCompressed) {
-        return std::make_unique<CompressedMatrix>(checkpoint, *module, shape[0], shape[1]);
+      if (is_packed && checkpoint.quantization().method != QuantMethod::kCompressed) {
+        return std::make_unique<Mxfp4Matrix>(checkpoint, name, shape[0], shape[1]);
       }
-      if (is_packed) return std::make_unique<Mxfp4Matrix>(checkpoint, name, shape[0], shape[1]);
-      return std::make_unique<BlockFp8Matrix>(checkpoint, name, shape[0], shape[1]);
+      return std::make_unique<BlockScaledMatrix>(checkpoint, *module, shape[0], shape[1]);
     }
     if (checkpoint.contains(name + "_scale_inv")) {
       refuse("{}: {} has block scales, but is stored as {}, not F8_E4M3", checkpoint.folder().string(), name,

@@ -1,6 +1,6 @@
 target_sources(dspark_tests PRIVATE
+  checkpoint/block_scaled_matrix_test.cc
   checkpoint/checkpoint_test.cc
-  checkpoint/compressed_matrix_test.cc
   drafter/drafter_config_test.cc
   drafter/drafter_weights_test.cc
   drafter/gqa_config_test.cc

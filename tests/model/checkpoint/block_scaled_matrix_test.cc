@@ -33,7 +33,7 @@ std::map<std::string, reference::Matrix> load(const fs::path& original, const fs
   return loaded;
 }
 
-TEST(CompressedMatrix, DecodesAsThePackageDoes) {
+TEST(CompressedTensors, DecodesAsThePackageDoes) {
   size_t matrices = 0;
   for (const char* name : {"w4a16", "fp8", "mixed"}) {
     const SafetensorsFile decoded(fixture(name) / "decoded.safetensors");
@@ -67,7 +67,7 @@ auto loading(const char* name, const std::function<void(TensorMap&)>& spoil, con
   };
 }
 
-TEST(CompressedMatrix, RefusesTensorsThatDoNotFitTheConfigByName) {
+TEST(CompressedTensors, RefusesTensorsThatDoNotFitTheConfigByName) {
   EXPECT_THAT(loading("w4a16", [](TensorMap& x) { x.erase("x.weight_scale"); }),
               refuses_with("x.weight_scale", "missing"));
   EXPECT_THAT(loading("w4a16", [](TensorMap& x) { x["x.weight_scale"].shape = {3, kOutputs}; }),

@@ -1,6 +1,7 @@
-#include "model/checkpoint/compressed_matrix.h"
+#include "model/checkpoint/block_scaled_matrix.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/minifloats.h"
@@ -9,6 +10,8 @@ namespace dspark {
 namespace {
 
 using Shape = std::vector<int64_t>;
+
+constexpr CompressedScheme kBlockFp8Scheme{.bits = 8, .block_rows = 128, .block_columns = 128};
 
 int64_t words_for(int64_t values, const CompressedScheme& scheme) { return ceil_div(values * scheme.bits, 32); }
 
@@ -44,27 +47,36 @@ CompressedScheme scheme_of(Checkpoint& checkpoint, const std::string& module, in
 
 }  // namespace
 
-CompressedMatrix::CompressedMatrix(Checkpoint& checkpoint, const std::string& module, int64_t outputs, int64_t inputs)
-    : scheme_(scheme_of(checkpoint, module, outputs, inputs)) {
+float e8m0_value(uint8_t byte) {
+  if (byte == 255) return NAN;
+  return byte == 0 ? 0x1p-127F : minifloat::power_of_two(byte - 127);
+}
+
+BlockScaledMatrix::BlockScaledMatrix(Checkpoint& checkpoint, const std::string& module, int64_t outputs,
+                                     int64_t inputs) {
+  const QuantMethod method = checkpoint.quantization().method;
+  const bool is_compressed = method == QuantMethod::kCompressed;
+  if (!is_compressed && method != QuantMethod::kBlockFp8) refuse_method(checkpoint, module + "weight", "F8_E4M3");
+  scheme_ = is_compressed ? scheme_of(checkpoint, module, outputs, inputs) : kBlockFp8Scheme;
   const Shape stored = quants_shape(scheme_, outputs, inputs);
   quants_ = scheme_.packed_integers ? &take(checkpoint, module + "weight_packed", stored, "I32")
                                     : &take(checkpoint, module + "weight", stored, "F8_E4M3");
   const Shape blocks = scales_shape(scheme_, outputs, inputs);
-  scales_ = &take(checkpoint, module + "weight_scale", blocks);
-  scale_type_ = scales_->float_type();
+  scales_ = &take(checkpoint, module + (is_compressed ? "weight_scale" : "weight_scale_inv"), blocks);
+  if (is_compressed || scales_->dtype != "F8_E8M0") scale_type_ = scales_->float_type();
   if (!scheme_.symmetric) {
     zeros_ = &take(checkpoint, module + "weight_zero_point", {words_for(outputs, scheme_), blocks[1]}, "I32");
   }
   // The weights' values depend on none of these, and activations are never quantised with stored scales.
   for (const char* unread : {"weight_shape", "input_scale", "input_zero_point"}) {
     const std::string name = module + unread;
-    if (checkpoint.contains(name)) take(checkpoint, name, checkpoint.tensor(name).shape);
+    if (is_compressed && checkpoint.contains(name)) take(checkpoint, name, checkpoint.tensor(name).shape);
   }
   if (scheme_.block_rows == 0) scheme_.block_rows = static_cast<int>(outputs);
   if (scheme_.block_columns == 0) scheme_.block_columns = static_cast<int>(inputs);
 }
 
-void CompressedMatrix::decode(int row, Range columns, float* out) const {
+void BlockScaledMatrix::decode(int row, Range columns, float* out) const {
   const int64_t first = row * quants_->shape[1];
   const int per_word = 32 / scheme_.bits;
   for (int k = columns.begin; k < columns.end;) {
@@ -81,7 +93,7 @@ void CompressedMatrix::decode(int row, Range columns, float* out) const {
   }
 }
 
-std::optional<float> CompressedMatrix::fp8_scale(Range rows, Range columns) const {
+std::optional<float> BlockScaledMatrix::fp8_scale(Range rows, Range columns) const {
   const auto in_one = [](Range range, int block) { return range.begin / block == (range.end - 1) / block; };
   if (scheme_.packed_integers || !in_one(rows, scheme_.block_rows) || !in_one(columns, scheme_.block_columns)) {
     return std::nullopt;
@@ -89,14 +101,21 @@ std::optional<float> CompressedMatrix::fp8_scale(Range rows, Range columns) cons
   return scale(rows.begin, columns.begin);
 }
 
-void CompressedMatrix::check_scales() const { check_all_finite(*scales_); }
-
-float CompressedMatrix::scale(int row, int column) const {
-  const int64_t index = row / scheme_.block_rows * scales_->shape.back() + column / scheme_.block_columns;
-  return float_at(scales_->bytes.data(), scale_type_, index);
+void BlockScaledMatrix::check_scales() const {
+  const int64_t count = std::ssize(scales_->bytes) / (scale_type_ ? size_of(*scale_type_) : 1);
+  for (int64_t index = 0; index < count; ++index) check_finite(scale_at(index), *scales_);
 }
 
-int CompressedMatrix::unpack(const StoredTensor& tensor, int64_t word, int index) const {
+float BlockScaledMatrix::scale(int row, int column) const {
+  return scale_at(row / scheme_.block_rows * scales_->shape.back() + column / scheme_.block_columns);
+}
+
+float BlockScaledMatrix::scale_at(int64_t index) const {
+  return scale_type_ ? float_at(scales_->bytes.data(), *scale_type_, index)
+                     : e8m0_value(std::to_integer<uint8_t>(scales_->bytes[index]));
+}
+
+int BlockScaledMatrix::unpack(const StoredTensor& tensor, int64_t word, int index) const {
   const int bit = index * scheme_.bits;
   return std::to_integer<int>(tensor.bytes[word * 4 + bit / 8]) >> (bit % 8) & ((1 << scheme_.bits) - 1);
 }

@@ -4,11 +4,15 @@
 
 namespace dspark {
 
-/// compressed-tensors' packed integers or FP8, with a scale, and perhaps a zero point, for each block of any shape.
-class CompressedMatrix final : public StoredMatrix {
+/// The value of a scale that is only an exponent.
+float e8m0_value(uint8_t byte);
+
+/// FP8 or packed integers, with a scale, and perhaps a zero point, for each block: of any shape in compressed-tensors,
+/// and of 128 x 128 for the quant_method "fp8".
+class BlockScaledMatrix final : public StoredMatrix {
  public:
   /// `module` ends with its dot.
-  CompressedMatrix(Checkpoint& checkpoint, const std::string& module, int64_t outputs, int64_t inputs);
+  BlockScaledMatrix(Checkpoint& checkpoint, const std::string& module, int64_t outputs, int64_t inputs);
 
   void decode(int row, Range columns, float* out) const override;
   std::optional<float> fp8_scale(Range rows, Range columns) const override;
@@ -17,6 +21,7 @@ class CompressedMatrix final : public StoredMatrix {
   void check_scales() const override;
 
   float scale(int row, int column) const;
+  float scale_at(int64_t index) const;
   /// The `index`th value of a word, counted on through the next words. It is stored plus half its range.
   int unpack(const StoredTensor& tensor, int64_t word, int index) const;
 
@@ -24,7 +29,8 @@ class CompressedMatrix final : public StoredMatrix {
   CompressedScheme scheme_;
   const StoredTensor* quants_;
   const StoredTensor* scales_;
-  FloatType scale_type_;
+  /// Unset for E8M0.
+  std::optional<FloatType> scale_type_;
   const StoredTensor* zeros_ = nullptr;
 };
 
