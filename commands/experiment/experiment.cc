@@ -42,11 +42,13 @@ ResultJson value_of(const std::optional<T>& value) {
 
 ResultJson to_json(const Experiment& experiment) {
   ResultJson json;
-  for_each_key(experiment, [&](const std::string& name, const auto& field, const Limits& limits = {}) {
+  for_each_key(experiment, [&]<class Rule = Limits>(const std::string& name, const auto& field, const Rule& rule = {}) {
     const size_t dot = name.find('.');
     ResultJson& value = json[name.substr(0, dot)][name.substr(dot + 1)];
     value = value_of(field);
-    if (value.is_null() && limits.unset != nullptr) value = limits.unset;
+    if constexpr (std::is_same_v<Rule, Limits>) {
+      if (value.is_null() && rule.unset != nullptr) value = rule.unset;
+    }
   });
   return json;
 }

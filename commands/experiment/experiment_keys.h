@@ -9,7 +9,7 @@
 
 namespace dspark {
 
-/// The one table of an experiment's keys. Calls `visit(name, field)`, or for numbers `visit(name, field, limits)`.
+/// The one table of an experiment's keys. Calls `visit` as for_each_drafter_key does.
 template <class MaybeConstExperiment, class Visit>
 void for_each_key(MaybeConstExperiment& e, const Visit& visit) {
   constexpr double kMaxLength = 1 << 24;
@@ -51,7 +51,7 @@ void for_each_key(MaybeConstExperiment& e, const Visit& visit) {
   visit("generate.captures", e.generate.captures);
   visit("generate.remote_drafter", e.generate.remote_drafter);
 
-  visit("sweep.drafters", e.sweep.drafters);
+  visit("sweep.drafters", e.sweep.drafters, &find_model);
   visit("sweep.tokens", e.sweep.tokens, Limits{0, kMaxDraftTokens});
   visit("sweep.window", e.sweep.window, Limits{1, kNoWindow});
   visit("sweep.weights", e.sweep.weights);

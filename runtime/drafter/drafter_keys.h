@@ -1,15 +1,16 @@
 #pragma once
 
+#include "model/checkpoint/model_folder.h"
 #include "runtime/drafter/drafter_options.h"
 #include "runtime/settings/setting.h"
 
 namespace dspark {
 
-/// The keys that an experiment and the library's settings share. Calls `visit(name, field)`, or for numbers
-/// `visit(name, field, limits)`.
+/// The keys that an experiment and the library's settings share. Calls `visit(name, field)`, for numbers
+/// `visit(name, field, limits)`, and for models `visit(name, field, path_finder)`.
 template <class MaybeConstSetup, class Visit>
 void for_each_drafter_key(MaybeConstSetup& setup, const Visit& visit) {
-  visit("drafter.path", setup.drafter.path);
+  visit("drafter.path", setup.drafter.path, &find_model);
   visit("drafter.tokens", setup.drafter.tokens, Limits{0, kMaxDraftTokens});
   visit("drafter.window", setup.drafter.window, Limits{1, kNoWindow});
   visit("drafter.weights", setup.drafter.weights);
@@ -17,7 +18,7 @@ void for_each_drafter_key(MaybeConstSetup& setup, const Visit& visit) {
   visit("drafter.sampling", setup.drafter.sampling);
   visit("drafter.certified_argmax", setup.drafter.certified_argmax);
   visit("drafter.random_weights", setup.drafter.random_weights);
-  visit("target.path", setup.drafter.target);
+  visit("target.path", setup.drafter.target, &find_model);
   visit("target.taps", setup.drafter.taps);
   visit("runtime.device", setup.runtime.device);
   visit("runtime.gpu", setup.runtime.gpu, Limits{0, 1023});

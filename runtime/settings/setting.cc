@@ -13,7 +13,6 @@
 
 #include "base/error.h"
 #include "base/host.h"
-#include "model/checkpoint/model_folder.h"
 
 namespace dspark {
 namespace {
@@ -115,7 +114,7 @@ bool leaves_unset(const Setting& setting, const Limits& limits) {
   return setting.form == Form::kNothing || (limits.unset != nullptr && word_of(setting) == limits.unset);
 }
 
-void read(const Setting& setting, std::filesystem::path& field) {
+void read(const Setting& setting, std::filesystem::path& field, PathFinder find) {
   if (setting.form == Form::kList || setting.form == Form::kSection) refuse_value(setting, "one path");
   field.clear();
   if (word_of(setting).empty()) return;
@@ -123,9 +122,7 @@ void read(const Setting& setting, std::filesystem::path& field) {
   if (name.size() >= PATH_MAX) refuse_value(setting, fmt::format("a path of less than {} bytes", PATH_MAX));
   // The system would read only up to the zero.
   if (name.find('\0') != std::string::npos) refuse("{}: {} holds a zero byte", setting.origin, setting.key);
-  const bool is_model =
-      setting.key == "drafter.path" || setting.key == "target.path" || setting.key == "sweep.drafters";
-  field = is_model ? find_model(name, setting.folder) : setting.folder / expand_home(name);
+  field = find != nullptr ? find(name, setting.folder) : setting.folder / expand_home(name);
 }
 
 void read(const Setting& setting, std::string& field) {
@@ -163,11 +160,12 @@ void read(const Setting& setting, std::vector<int>& field, const Limits& limits)
   });
 }
 
-void read(const Setting& setting, std::vector<std::filesystem::path>& field) {
-  field = read_list<std::filesystem::path>(setting, "[old, new]", [](const Setting& item, std::filesystem::path& path) {
-    read(item, path);
-    if (path.empty()) refuse_value(item, "a list of paths");
-  });
+void read(const Setting& setting, std::vector<std::filesystem::path>& field, PathFinder find) {
+  field =
+      read_list<std::filesystem::path>(setting, "[old, new]", [&](const Setting& item, std::filesystem::path& path) {
+        read(item, path, find);
+        if (path.empty()) refuse_value(item, "a list of paths");
+      });
 }
 
 void read(const Setting& setting, std::vector<std::string>& field) {

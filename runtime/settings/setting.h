@@ -37,8 +37,11 @@ struct Setting {
   std::vector<std::string> values;
 };
 
+/// Turns a name into a path, given the folder where a relative one starts.
+using PathFinder = std::filesystem::path (*)(const std::string& name, const std::filesystem::path& from);
+
 // Each `read` stores the setting in a key's field, or refuses with its origin and what the key takes.
-void read(const Setting& setting, std::filesystem::path& field);
+void read(const Setting& setting, std::filesystem::path& field, PathFinder find = nullptr);
 void read(const Setting& setting, std::string& field);
 void read(const Setting& setting, bool& field);
 void read(const Setting& setting, int& field, const Limits& limits);
@@ -47,7 +50,7 @@ void read(const Setting& setting, uint64_t& field, const Limits& limits);
 void read(const Setting& setting, float& field, const Limits& limits);
 void read(const Setting& setting, Seconds& field, const Limits& limits);
 void read(const Setting& setting, std::vector<int>& field, const Limits& limits);
-void read(const Setting& setting, std::vector<std::filesystem::path>& field);
+void read(const Setting& setting, std::vector<std::filesystem::path>& field, PathFinder find = nullptr);
 /// Each as it is, in any case.
 void read(const Setting& setting, std::vector<std::string>& field);
 
