@@ -181,6 +181,9 @@ class Drafter:
 def page_keys(tokens: Sequence[SupportsIndex], salt: int = 0) -> list[list[int]]:
     """A key for each whole page of PAGE_TOKENS tokens. `salt` stands for all else that their taps depend on."""
 
+def read_tap_config(path: str | PathLike[str]) -> tuple[str, list[int], int, int]:
+    """A drafter's tap kind, tap layers, tap width and vocabulary, from its config.json alone."""
+
 def connect(
     address: str,
     *,

@@ -17,6 +17,7 @@
 #include "dspark/connect.h"
 #include "dspark/mpi.h"
 #include "dspark/ranks.h"
+#include "model/checkpoint/model_folder.h"
 #include "model/drafter/drafter_config.h"
 #include "python/native/shared_drafter.h"
 #include "runtime/drafter/dense_probabilities.h"
@@ -153,6 +154,12 @@ nb::list distributions(const LazyDraft& draft) {
   return all;
 }
 
+nb::tuple read_tap_config(const Path& path) {
+  const DrafterConfig config = read_drafter_config(find_model(path));
+  return nb::make_tuple(name_of(config.tap_kind.value_or(TapKind::kPrefix)), config.tap_layers, config.tap_width,
+                        config.vocabulary);
+}
+
 /// A method of a request, under its drafter's lock.
 template <class... Args>
 auto locked(const auto& method) {
@@ -229,6 +236,7 @@ void define(nb::module_& module) {
   module.def(
       "page_keys", [](const std::vector<int32_t>& tokens, uint64_t salt) { return page_keys(tokens, salt); },
       "tokens"_a, "salt"_a = 0);
+  module.def("read_tap_config", read_tap_config, "path"_a);
   module.def("connect", connect_to, "address"_a, nb::kw_only(), none("secret_file"_a),
              "timeout_s"_a = ConnectOptions{}.timeout_s, none("hidden"_a), none("vocabulary"_a), none("tap_layers"_a),
              none("tap_kind"_a));

@@ -329,17 +329,15 @@ def test_a_bad_prompt_is_refused_with_its_line(tmp_path, line):
         capture.read_prompts(path)
 
 
-def test_the_capture_command_reads_a_config_as_the_runtime_does(tmp_path):
-    def needs(**config):
-        (tmp_path / "config.json").write_text(json.dumps({"hidden_size": 8.0, "vocab_size": 9} | config))
-        return capture.read_needs(tmp_path)
-
-    assert needs(target_layer_ids=None, dflash_config={"target_layer_ids": [1, 2]}) == ([1, 2], 8, 9)
-    assert needs(aux_hidden_state_layer_ids=[2, 3], transformer_layer_config={"hidden_size": 4}) == ([1, 2], 4, 9)
-    with pytest.raises(dspark.InputError, match="attn_res"):
-        needs(target_layer_ids=[1], dflash_config={"aux_hidden_stream": "attn_res"})
-    with pytest.raises(dspark.InputError, match="has no 'target_layer_ids'"):
-        needs()
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [({"aux_hidden_stream": "attn_res"}, "needs attn_res taps"), ({"target_layer_ids": None}, "target_layer_ids")],
+)
+def test_the_capture_command_refuses_a_drafter_that_it_cannot_feed(fitting_case, tmp_path, change, reason):
+    config = json.loads((fitting_case / "drafter/config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | change))
+    with pytest.raises(dspark.InputError, match=reason):
+        capture.run(SimpleNamespace(drafter=tmp_path, max_new_tokens=1))
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:99"])

@@ -14,7 +14,8 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
-from dspark.hf.capture import capture, read_needs
+from dspark._native import read_tap_config
+from dspark.hf.capture import capture
 
 PROMPT_TOKENS, NEW_TOKENS = 100, 40
 
@@ -78,7 +79,7 @@ def expected(target, prompts, tmp_path_factory):
     model.generation_config.eos_token_id = None
     for index, (prompt, text) in enumerate(zip(prompts, texts, strict=True)):
         # The last round's drafts reach past the text.
-        capture(model, prompt, NEW_TOKENS + 8, read_needs(DRAFTER)[0], path := folder / f"{index}.safetensors")
+        capture(model, prompt, NEW_TOKENS + 8, read_tap_config(DRAFTER)[1], path := folder / f"{index}.safetensors")
         assert load_file(path)["token_ids"][PROMPT_TOKENS:][:NEW_TOKENS].tolist() == text
     acceptance = {weights: replayed_acceptance(folder, weights) for weights in ("bf16", "fp8", "mxfp4")}
     return SimpleNamespace(greedy=greedy, texts=texts, acceptance=acceptance)

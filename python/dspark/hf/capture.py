@@ -11,26 +11,11 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from dspark import InputError
+from dspark._native import read_tap_config
 from dspark.hf.taps import check_fit, taps_of
 from dspark.index import group_of, json_lines
 
 Prompt = dict[str, Any]
-
-
-def read_needs(drafter: Path) -> tuple[list[int], int, int]:
-    """A drafter's tap layers, tap width and vocabulary, from the sections of its config that the runtime reads."""
-    given = json.loads((drafter / "config.json").read_text(encoding="utf-8-sig"))
-    sections = [given, given.get("transformer_layer_config") or {}, given.get("dflash_config") or {}]
-    config = {key: value for section in sections for key, value in section.items() if value is not None}
-    if config.get("aux_hidden_stream") not in (None, "prefix"):
-        raise InputError(f"{drafter} needs {config['aux_hidden_stream']} taps, but transformers gives prefix ones")
-    if "transformer_layer_config" in config and "aux_hidden_state_layer_ids" in config:  # speculators' dialect
-        config["target_layer_ids"] = [int(layer) - 1 for layer in config["aux_hidden_state_layer_ids"]]
-    try:
-        width = config.get("target_hidden_size") or config["hidden_size"]
-        return [int(layer) for layer in config["target_layer_ids"]], int(width), int(config["vocab_size"])
-    except KeyError as key:
-        raise InputError(f"{drafter} is not a DSpark drafter: its config.json has no {key}") from None
 
 
 def usable_device(name: str) -> torch.device:
@@ -114,7 +99,9 @@ def capture(
 def run(arguments: argparse.Namespace) -> None:
     if arguments.max_new_tokens < 1:
         raise InputError(f"--max-new-tokens is {arguments.max_new_tokens}, but must be 1 or more")
-    layers, width, vocabulary = read_needs(arguments.drafter)
+    kind, layers, width, vocabulary = read_tap_config(arguments.drafter)
+    if kind != "prefix":
+        raise InputError(f"{arguments.drafter} needs {kind} taps, but transformers gives prefix ones")
     device = usable_device(arguments.device)
     prompts = read_prompts(arguments.prompts)
     paths = {name: arguments.output / f"{name}.safetensors" for name in prompts}
