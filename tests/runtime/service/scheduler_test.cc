@@ -14,6 +14,8 @@ using Kind = Operation::Kind;
 /// Notes each extension as 0, and each round as its size.
 class NotingDrafter final : public Drafter {
  public:
+  Seconds round_time{};
+  Seconds row_time{};
   std::vector<int> notes;
   std::vector<int> rows;
 
@@ -24,6 +26,7 @@ class NotingDrafter final : public Drafter {
   void extend_request(RequestId /*request*/, const Taps& taps) override {
     notes.push_back(0);
     rows.push_back(taps.rows);
+    std::this_thread::sleep_for(taps.rows * row_time);
   }
   int request_length(RequestId /*request*/) const override { return 0; }
   void close_request(RequestId /*request*/) noexcept override {}
@@ -33,6 +36,7 @@ class NotingDrafter final : public Drafter {
                                std::span<const Embeddings> /*embeddings*/) override {
     if (anchors.empty()) return {};
     notes.push_back(static_cast<int>(anchors.size()));
+    std::this_thread::sleep_for(round_time);
     std::vector<Draft> drafts;
     for (const int32_t anchor : anchors) drafts.push_back({.tokens = {anchor + 1}});
     return drafts;
@@ -97,17 +101,24 @@ TEST_F(Scheduling, APromptWaitsItsTurnThoughItProposesAndARoundsRowsDoNot) {
 }
 
 TEST_F(Scheduling, SlicesAPromptOnlyWhileAnotherClientDrafts) {
-  // One row is left after the first slice, since the size of later ones follows the clock.
-  add_client(BatchScheduler::kLeastSliceRows + 1, false);
+  drafter.row_time = Seconds{1e-3};
+  add_client(3 * BatchScheduler::kLeastSliceRows + 1, false);
   add_client(0, true);
   run();
-  EXPECT_THAT(drafter.rows, testing::ElementsAre(16, 1));
+  EXPECT_THAT(drafter.rows, testing::ElementsAre(16, 16, 16, 1));
 }
 
 TEST_F(Scheduling, TakesInALoneClientsPromptWhole) {
   add_client(500, true, 2);
   run();
   EXPECT_THAT(drafter.rows, testing::ElementsAre(500, 500));
+}
+
+TEST_F(Scheduling, KeepsClientsThatComeStraightBackInOneRound) {
+  drafter.round_time = Seconds{0.5};
+  for (int i = 0; i < 3; ++i) add_client(0, true, 6);
+  // The second round may start before all are back, for none has shown yet that it is quick.
+  EXPECT_THAT(run(), testing::Contains(3).Times(testing::Ge(4)));
 }
 
 }  // namespace
