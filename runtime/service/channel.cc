@@ -8,7 +8,17 @@
 namespace dspark {
 
 void Channel::handshake(const Deadline& deadline) {
-  if (!stream_.handshake(deadline)) give_up(deadline);
+  if (stream_.handshake(deadline)) return;
+  // Only here do these say why: UCX can give the same when a server dies later.
+  switch (stream_.plain().status()) {
+    case UCS_ERR_REJECTED:
+      fail("the server is full or is shutting down; try later, or raise serve.max_clients");
+    case UCS_ERR_NOT_CONNECTED:
+    case UCS_ERR_UNREACHABLE:
+      fail("nothing listens there, or it cannot be reached");
+    default:
+      give_up(deadline);
+  }
 }
 
 // A peer that has left may have said why, which sending would lose. One that does not wait for its answers would have
@@ -58,17 +68,8 @@ void Channel::end(Header::Kind kind, std::string_view reason) {
 
 void Channel::give_up(const Deadline& deadline) const {
   if (deadline.stop.stop_requested()) fail("the server is shutting down");
-  switch (stream_.plain().status()) {
-    case UCS_OK:
-      fail("nothing came within {:g} s", deadline.limit.count());
-    case UCS_ERR_REJECTED:
-      fail("the server is full or is shutting down; try later, or raise serve.max_clients");
-    case UCS_ERR_NOT_CONNECTED:
-    case UCS_ERR_UNREACHABLE:
-      fail("nothing listens there, or it cannot be reached");
-    default:
-      fail("the connection is closed");
-  }
+  if (stream_.plain().status() == UCS_OK) fail("nothing came within {:g} s", deadline.limit.count());
+  fail("the connection is closed");
 }
 
 }  // namespace dspark
