@@ -169,12 +169,16 @@ class GenerateCommand final : public PreparedRun {
            options().costs.string(), costs_.back().batch, batch);
   }
 
-  /// At the context of an average request, halfway through. All ranks go by rank 0's times.
+  /// At the contexts that an average request goes through. All ranks go by rank 0's times.
   void measure_costs() {
-    int64_t tokens = 0;
-    for (const Prompt& prompt : prompts_) tokens += std::ssize(prompt.tokens) + prompt.max_new_tokens(options()) / 2;
-    job_.world.agree(
-        [&] { costs_ = time_passes(*target_, *drafter_, static_cast<int>(tokens / std::ssize(prompts_))); });
+    int64_t first = 0;
+    int64_t last = 0;
+    for (const Prompt& prompt : prompts_) {
+      first += std::ssize(prompt.tokens);
+      last += std::ssize(prompt.tokens) + prompt.max_new_tokens(options());
+    }
+    const auto mean = [&](int64_t total) { return static_cast<int>(total / std::ssize(prompts_)); };
+    job_.world.agree([&] { costs_ = time_passes(*target_, *drafter_, {mean(first), mean(last)}); });
     share(costs_, job_.world);
   }
 

@@ -1,7 +1,9 @@
 #include "commands/generate/pass_timing.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <numbers>
 #include <tuple>
 #include <vector>
 
@@ -27,10 +29,10 @@ double typical_ms(std::vector<Seconds>& times) {
 
 class PassTimer {
  public:
-  PassTimer(Target& target, Drafter& drafter, int context) : target_(target), speculation_(&drafter, target) {
+  PassTimer(Target& target, Drafter& drafter, Range contexts) : target_(target), speculation_(&drafter, target) {
     const int64_t share = target.engine().cache_tokens() / setup_.runtime.max_batch / kPageSize * kPageSize;
     const int64_t room = std::min({share, setup_.runtime.least_cache_tokens, int64_t{drafter.info().max_positions}});
-    context_ = static_cast<int>(std::clamp<int64_t>(room - 2 * (1 + setup_.drafts), 0, context));
+    contexts_ = intersection({0, static_cast<int>(std::max<int64_t>(room - 2 * (1 + setup_.drafts), 0))}, contexts);
   }
 
   CostTable run() {
@@ -57,15 +59,23 @@ class PassTimer {
   }
 
  private:
+  /// Attention's cost rises by whole pages, so one mean context would misjudge it. Steps of the golden ratio, from the
+  /// middle, spread a batch of any size evenly.
+  int context_of(size_t request) const {
+    const double share = std::fmod(0.5 + std::numbers::phi * static_cast<double>(request), 1);
+    return contexts_.begin + static_cast<int>(share * contexts_.size());
+  }
+
   /// Returns whether there was room for any more.
   bool grow_to(int batch) {
     const size_t had = requests_.size();
     while (std::ssize(requests_) < batch) {
-      const int tokens = context_ + 1 + setup_.drafts;
+      const int context = context_of(requests_.size());
+      const int tokens = context + 1 + setup_.drafts;
       const std::optional<int> request = target_.open(tokens, requests_.size());
       if (!request) break;
       std::ignore = speculation_.open(*request, {setup_.decoding.temperature, requests_.size(), tokens});
-      target_.pin(*request, context_);
+      target_.pin(*request, context);
       // The tokens differ, as in a text, or all would choose the same experts.
       const auto token = [&](int i) { return random_bits(*request, i) % target_.spec().config.vocabulary; };
       Draft draft;
@@ -112,15 +122,15 @@ class PassTimer {
   Target& target_;
   const TargetSetup& setup_ = target_.spec().setup;
   Speculation speculation_;
-  int context_ = 0;
+  Range contexts_;
   std::vector<int> requests_;
   std::vector<Target::Block> blocks_;
 };
 
 }  // namespace
 
-CostTable time_passes(Target& target, Drafter& drafter, int context) {
-  return PassTimer(target, drafter, context).run();
+CostTable time_passes(Target& target, Drafter& drafter, Range contexts) {
+  return PassTimer(target, drafter, contexts).run();
 }
 
 }  // namespace dspark

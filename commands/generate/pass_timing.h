@@ -6,8 +6,8 @@
 
 namespace dspark {
 
-/// Times each shape of the target's passes with the drafter's step after it, at about this context, as far as the cache
-/// has room. Every rank calls it while no request is open, and gets its own times.
-CostTable time_passes(Target& target, Drafter& drafter, int context);
+/// Times each shape of the target's passes with the drafter's step after it, with a batch's contexts spread over these,
+/// as far as the cache has room. Every rank calls it while no request is open, and gets its own times.
+CostTable time_passes(Target& target, Drafter& drafter, Range contexts);
 
 }  // namespace dspark

@@ -77,7 +77,10 @@ void Replay::run(Drafter& drafter, ShutdownHook& shutdown_hook, const std::funct
 
 ResultJson Replay::finish() {
   ResultJson last = facts();
-  if (!costs_.empty()) last["simulation"] = simulate(traces_, costs_, *experiment_.drafter.tokens, has_confidence_);
+  if (!costs_.empty()) {
+    last["simulation"] =
+        simulate(traces_, costs_, *experiment_.drafter.tokens, has_confidence_, experiment_.runtime.prefill_rows);
+  }
   return journal_.finish(last);
 }
 

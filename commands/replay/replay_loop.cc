@@ -178,9 +178,10 @@ class ReplayLoop {
     }
     request.rounds = std::move(active.rounds);
     request.cost = std::move(active.cost);
-    if (is_traced_) request.trace = traces_[request.id] = std::move(active.trace);
+    request.trace = std::move(active.trace);
+    const Range scored = active.capture.scored.value().front();
+    if (is_traced_) traces_[request.id] = {request.trace, scored.begin};
     if (!journal_.folder().empty()) {
-      const Range scored = active.capture.scored.value().front();
       request.excerpt = tokenizer_.excerpt(std::span(active.capture.tokens).subspan(scored.begin, scored.size()));
     }
     RequestFiles files;

@@ -99,8 +99,9 @@ std::vector<bool> resume_replay(Journal& journal, CaptureSet& captures, int draf
   std::vector<bool> finished(captures.size());
   journal.resume(
       [&](const FinishedRequest& request) {
-        check_same(request, captures.open(index_of(request.id, captures, finished)));
-        if (!request.trace.empty()) traces[request.id] = request.trace;
+        const Capture capture = captures.open(index_of(request.id, captures, finished));
+        check_same(request, capture);
+        if (!request.trace.empty()) traces[request.id] = {request.trace, capture.scored.value().at(0).begin};
       },
       [&](const JsonValue& summary, const Journal::Take& take) {
         import_rounds(journal.folder() / kRoundsFile, summary, draft_tokens, captures, take);

@@ -27,19 +27,27 @@ struct ActiveRequest {
 /// Sets each request's `verified`, and returns the time of the pass.
 using Policy = std::function<double(std::span<ActiveRequest>)>;
 
-double tokens_per_second(const Traces& traces, int batch, int drafts, const Policy& policy) {
+double tokens_per_second(const Traces& traces, int batch, int drafts, int prefill_rows, const Policy& policy) {
   const size_t round_bytes = 1 + drafts;
   std::vector<ActiveRequest> active;
   auto next = traces.begin();
   size_t bytes = 0;
   double ms = 0;
   int64_t unread = 0;
+  // The rows of the next prompt that have been taken in.
+  int prefilled = 0;
   for (int64_t waiting = std::max<int64_t>(std::ssize(traces), kLeastBatches * batch);
        waiting > 0 || !active.empty();) {
-    for (; waiting > 0 && std::ssize(active) + unread < batch; --waiting) {
+    for (int room = prefill_rows; waiting > 0 && std::ssize(active) + unread < batch; --waiting) {
       if (next == traces.end()) next = traces.begin();
-      bytes += active.emplace_back(ActiveRequest{(next++)->second}).rounds.size();
+      const int rows = std::min(room, next->second.prompt_tokens - prefilled);
+      room -= rows;
+      prefilled += rows;
+      if (prefilled < next->second.prompt_tokens) break;
+      prefilled = 0;
+      bytes += active.emplace_back(ActiveRequest{(next++)->second.rounds}).rounds.size();
     }
+    if (active.empty()) continue;
     ms += policy(active);
     for (ActiveRequest& request : active) {
       request.rounds = request.rounds.subspan(std::min((1 + request.accepted()) * round_bytes, request.rounds.size()));
@@ -105,7 +113,7 @@ void add_round(Trace& trace, std::span<const float> confidence, int accepted, in
   }
 }
 
-ResultJson simulate(const Traces& traces, const CostTable& costs, int drafts, bool has_confidence) {
+ResultJson simulate(const Traces& traces, const CostTable& costs, int drafts, bool has_confidence, int prefill_rows) {
   const Policy plain = [&](std::span<ActiveRequest> active) {
     return cost_of(costs, static_cast<int>(active.size()), 0).verify_ms;
   };
@@ -117,7 +125,9 @@ ResultJson simulate(const Traces& traces, const CostTable& costs, int drafts, bo
   ResultJson json = ResultJson::array();
   for (const PassCost& cost : costs) {
     if (traces.empty() || cost.rows != cost.batch) continue;
-    const auto rate = [&](const Policy& policy) { return tokens_per_second(traces, cost.batch, drafts, policy); };
+    const auto rate = [&](const Policy& policy) {
+      return tokens_per_second(traces, cost.batch, drafts, prefill_rows, policy);
+    };
     json.push_back({{"batch", cost.batch},
                     {"plain", rate(plain)},
                     {"all", rate(all)},

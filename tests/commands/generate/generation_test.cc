@@ -157,7 +157,7 @@ TEST_P(Generating, GivesThePlainBitsUnderASchedule) {
 TEST_P(Generating, TimesEveryShapeOfPassAndLeavesNoTrace) {
   start();
   ScriptedDrafter idle([](const auto& /*round*/) { return Draft{std::vector<int32_t>(7)}; });
-  const CostTable costs = time_passes(target(), idle, 100);
+  const CostTable costs = time_passes(target(), idle, {50, 150});
   const std::vector<PassShape> shapes = target().spec().pass_shapes();
   ASSERT_EQ(costs.size(), shapes.size());
   for (size_t i = 0; i < costs.size(); ++i) {

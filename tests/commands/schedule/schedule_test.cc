@@ -14,6 +14,7 @@ namespace {
 using testing::HasSubstr;
 
 constexpr int kDrafts = 3;
+constexpr int kPrefillRows = 100;
 
 /// A pass takes 10 ms for up to 8 rows, and 2 ms for each further one. A round takes 1 ms.
 CostTable bound_by_rows() {
@@ -82,22 +83,23 @@ TEST(Scheduler, CalibratesEachPositionThoughOnlyConfidentDraftsAreVerified) {
 }
 
 /// In an easy text every draft is right, and in a hard one none. The drafter knows.
-Trace text_of(bool easy, int tokens = 400) {
+TracedCapture text_of(bool easy, int tokens = 400, int prompt_tokens = 1) {
   Trace trace;
   for (int i = 0; i < tokens; ++i)
     add_round(trace, std::vector(kDrafts, easy ? 0.99F : 0.01F), easy ? kDrafts : 0, kDrafts);
-  return trace;
+  return {trace, prompt_tokens};
 }
 
 TEST(Simulation, FollowsTheAnchorsThatEachWayOfDecodingReaches) {
   const Traces traces{{"easy", text_of(true)}, {"hard", text_of(false)}};
   const CostTable costs{{1, 1, 10, 0}, {1, 4, 16, 4}, {2, 2, 10, 0}, {2, 5, 16, 4}, {2, 8, 36, 4}};
-  const ResultJson rows = simulate(traces, costs, kDrafts, true);
+  const ResultJson rows = simulate(traces, costs, kDrafts, true, kPrefillRows);
   ASSERT_EQ(rows.size(), 2);
   EXPECT_DOUBLE_EQ(rows[0]["plain"], 100);
   EXPECT_DOUBLE_EQ(rows[0]["all"], 800 / (500 * 0.020));
   const Traces easy_first{{"a", text_of(true)}, {"b", text_of(true)}, {"c", text_of(false)}, {"d", text_of(false)}};
-  EXPECT_NEAR(simulate(easy_first, costs, kDrafts, true)[0]["confidence"], 800 / (100 * 0.020 + 400 * 0.010), 5);
+  EXPECT_NEAR(simulate(easy_first, costs, kDrafts, true, kPrefillRows)[0]["confidence"],
+              800 / (100 * 0.020 + 400 * 0.010), 5);
   EXPECT_DOUBLE_EQ(rows[1]["plain"], 200);
   EXPECT_DOUBLE_EQ(rows[1]["all"], 800 / (100 * 0.040 + 300 * 0.020));
   // Each text comes four times. An easy one takes the three rows, beside a hard one. The hard ones' other 1,200 tokens
@@ -106,9 +108,9 @@ TEST(Simulation, FollowsTheAnchorsThatEachWayOfDecodingReaches) {
 }
 
 TEST(Simulation, GivesNoDraftsToARequestThatJoinsWhileTheDrafterRests) {
-  const auto rate_after_a_hard_text = [](const Trace& next) {
+  const auto rate_after_a_hard_text = [](const TracedCapture& next) {
     const Traces traces{{"a", text_of(false, 100)}, {"b", next}, {"c", next}, {"d", next}};
-    return simulate(traces, {{1, 1, 10, 0}, {1, 4, 16, 4}}, kDrafts, true)[0]["confidence"];
+    return simulate(traces, {{1, 1, 10, 0}, {1, 4, 16, 4}}, kDrafts, true, kPrefillRows)[0]["confidence"];
   };
   EXPECT_EQ(rate_after_a_hard_text(text_of(true, 8)), rate_after_a_hard_text(text_of(false, 8)));
 }
@@ -117,12 +119,25 @@ TEST(Simulation, LeavesAPlaceEmptyForAPassWhenFewRequestsEnd) {
   Traces traces;
   for (int text = 10; text < 46; ++text) {
     for (int position = 0; position < (text == 10 ? 5 : 4); ++position) {
-      add_round(traces[std::to_string(text)], {}, 0, kDrafts);
+      add_round(traces[std::to_string(text)].rounds, {}, 0, kDrafts);
     }
   }
   // The first place's texts end alone, in passes 5, 10 and 15. So the last text takes passes 17 to 20, not 14 to 17.
   const CostTable costs{{9, 9, 1000, 0}, {9, 36, 1000, 0}};
-  EXPECT_DOUBLE_EQ(simulate(traces, costs, kDrafts, false)[0]["plain"], (36 * 4 + 1) / 20.0);
+  EXPECT_DOUBLE_EQ(simulate(traces, costs, kDrafts, false, kPrefillRows)[0]["plain"], (36 * 4 + 1) / 20.0);
+}
+
+TEST(Simulation, FillsTheBatchNoFasterThanItsPromptsAreTakenIn) {
+  const auto passes = [](int prompt_tokens) {
+    const Traces traces{{"a", text_of(false, 10, prompt_tokens)}};
+    const CostTable costs{{2, 2, 1000, 0}, {2, 8, 1000, 0}};
+    return 8 * 10 / simulate(traces, costs, kDrafts, true, kPrefillRows)[0]["plain"].get<double>();
+  };
+  // Eight texts go through two places. The second place lags by the passes that a prompt takes.
+  EXPECT_DOUBLE_EQ(passes(kPrefillRows / 2), 40);
+  EXPECT_DOUBLE_EQ(passes(kPrefillRows), 41);
+  // Each text ends before the next one's prompt does.
+  EXPECT_DOUBLE_EQ(passes(11 * kPrefillRows), 80);
 }
 
 TEST(CostTable, ReadsWhatItWritesInAnyOrderAndNamesWhatIsMissing) {
