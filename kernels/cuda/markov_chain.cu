@@ -32,10 +32,12 @@ __global__ __launch_bounds__(kWarps* kWarpSize,
   extern __shared__ Vector memory[];
   auto& shared = *reinterpret_cast<Shared<kFormat, kRequests>*>(memory);
   auto* embeddings = &shared.embeddings[0];
-  const int runs = round_up(op.projection.runs(), kRunsAtOnce);
+  const int runs = op.projection.runs();
   const int tiles = ceil_div(op.vocabulary.size(), kTile);
   const int stride = static_cast<int>(gridDim.x) * kWarps;
-  const auto column = [&](int tile) { return kTile * (op.first_step % 2 != 0 ? tiles - 1 - tile : tile) + quad(); };
+  const auto first_column = [&](int tile) { return kTile * (op.first_step % 2 != 0 ? tiles - 1 - tile : tile); };
+  const auto column = [&](int tile) { return first_column(tile) + quad(); };
+  RunningArgmax<kRequests> argmax(op, static_cast<int>(blockIdx.y) * kRequests);
 
   WeightTile<kFormat> weights[kRunsAtOnce];
   const auto load_weights = [&](int tile, int first_run) {
@@ -44,10 +46,20 @@ __global__ __launch_bounds__(kWarps* kWarpSize,
 #pragma unroll
     for (int i = 0; i < kRunsAtOnce; ++i) weights[i].load(op.projection, rows, first_run + i, l2_policy(false));
   };
+  // Squares of 8 requests by 8 tokens, with a request in each quad: the sums have them the other way round.
+  uint32_t base[2 * kTiles];
+  const auto load_base = [&](int tile) {
+    if (tile >= tiles) return;
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; ++i) {
+      const int col = min(first_column(tile) + i % 2 * 8, op.base.cols - 8) + 2 * quad_lane();
+      base[i] = *reinterpret_cast<const uint32_t*>(op.base.row(argmax.request(i / 2 * 8 + quad())) + col);
+    }
+  };
   int tile = static_cast<int>(blockIdx.x) * kWarps + warp();
   load_weights(tile, 0);
-  RunningArgmax<kRequests> argmax(op, static_cast<int>(blockIdx.y) * kRequests);
   wait_for_predecessor();
+  load_base(tile);
   for (int task = warp(); task < runs * kTiles; task += kWarps) {
     const int32_t previous = token_of(op.previous[argmax.request(task % kTiles * 8 + quad())]);
     embeddings[task / kTiles][task % kTiles][lane()] =
@@ -59,14 +71,16 @@ __global__ __launch_bounds__(kWarps* kWarpSize,
     if (tile + stride >= tiles) let_successor_start();
     float sums[kRequests / 2];
 #pragma unroll
-    for (int i = 0; i < kRequests / 2; ++i) {
-      const Bf16* base = op.base.row(argmax.request(argmax.place(i / 2)));
-      sums[value_index(i % 2, i / 2)] = widen(base[min(column(tile) + 8 * (i % 2), op.base.cols - 1)]);
+    for (int i = 0; i < 2 * kTiles; ++i) {
+      const float2 pair = unpack_pair(transpose_tile(base[i]));
+      sums[2 * i] = pair.x;
+      sums[2 * i + 1] = pair.y;
     }
+    load_base(tile + stride);
     for (int run = 0; run < runs; run += kRunsAtOnce) {
       if (run > 0) load_weights(tile, run);
 #pragma unroll
-      for (int i = 0; i < kRunsAtOnce * kTiles; ++i) {
+      for (int i = 0; i < kRunsAtOnce * kTiles && run + i / kTiles < runs; ++i) {
         weights[i / kTiles].multiply(embeddings[run + i / kTiles][i % kTiles][lane()], &sums[4 * (i % kTiles)]);
       }
     }
@@ -78,15 +92,18 @@ __global__ __launch_bounds__(kWarps* kWarpSize,
 
 template <WeightFormat kFormat, int kRequests = 32>
 void launch_steps(const Stream& stream, const MarkovChain& op) {
-  const int shared_bytes = Shared<kFormat, kRequests>::bytes(round_up(op.projection.runs(), kRunsAtOnce));
+  const int shared_bytes = Shared<kFormat, kRequests>::bytes(op.projection.runs());
   if constexpr (kRequests > 8) {
     if (op.base.rows <= 8 || shared_bytes > stream.max_shared_bytes) {
       launch_steps<kFormat, 8>(stream, op);
       return;
     }
   }
-  const int blocks = std::clamp(ceil_div(op.vocabulary.size(), kTile * kWarps), 1, stream.sm_count);
-  const Grid grid{dim3(blocks, ceil_div(op.base.rows, kRequests)), kWarps * kWarpSize, shared_bytes};
+  // One wave of blocks: each pays for its embeddings and its argmax only once, and they meet the weights together in
+  // L2.
+  const int groups = ceil_div(op.base.rows, kRequests);
+  const int blocks = std::max(1, std::min(ceil_div(op.vocabulary.size(), kTile * kWarps), stream.sm_count / groups));
+  const Grid grid{dim3(blocks, groups), kWarps * kWarpSize, shared_bytes};
   for (int step = 0; step < op.steps; ++step)
     launch(stream, markov_step_kernel<kFormat, kRequests>, grid, op.only(step));
 }

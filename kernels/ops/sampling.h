@@ -45,8 +45,6 @@ struct Distribution {
 /// A draft is drawn from the tokens whose probability is at least 1 / kMaxDistributionSize. So its distribution is
 /// small enough to send anywhere, needs no sort, and does not depend on how the ranks divide the vocabulary.
 struct SampledStep {
-  static constexpr int kTokensPerJob = 2048;
-
   int step = 0;
   Range vocabulary;
   Matrix<const float> logits;  // [requests, share]
@@ -62,10 +60,13 @@ struct SampledStep {
   constexpr int jobs() const { return logits.rows * parts(); }
 
  protected:
-  constexpr int parts() const { return std::max(ceil_div(vocabulary.size(), kTokensPerJob), 1); }
-  constexpr Range columns_of(int job) const {
-    return intersection({0, vocabulary.size()}, Range{0, kTokensPerJob}.moved(job % parts() * kTokensPerJob));
+  /// Of a request's tokens. Starting a job costs as much as many tokens do, so a large batch has fewer.
+  constexpr int parts() const {
+    constexpr int kLeastTokensPerJob = 2048;
+    constexpr int kEnoughJobs = 2048;
+    return std::clamp(ceil_div(vocabulary.size(), kLeastTokensPerJob), 1, ceil_div(kEnoughJobs, logits.rows));
   }
+  constexpr Range columns_of(int job) const { return even_part(vocabulary.size(), job % parts(), parts()); }
   constexpr Candidate best_of(int owner, int request) const { return tallies.row(2 * owner)[request]; }
   constexpr uint64_t& mass_of(int owner, int request) const { return tallies.row(2 * owner + 1)[request]; }
 };

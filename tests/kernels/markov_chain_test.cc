@@ -71,6 +71,7 @@ TEST_P(MarkovChainOp, AddsTheBiasAndTakesTheLargest) {
     for (const int requests : {1, 8, 9, 17, 64, 70}) check(requests, 1009, rank, requests % 2);
   }
   for (const int step : {0, 1}) check(3, 40'003, 256, step);
+  check(300, 5003, 32, 1);  // each warp takes several tiles
   check(2, 5, 520, 1);
   check(2, 5, 0, 0);
 }

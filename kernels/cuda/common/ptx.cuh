@@ -103,6 +103,12 @@ __device__ inline uint4 load_tiles(const void* row) {
   return v;
 }
 
+/// Of an 8 x 8 tile in a warp's registers, a row in each quad.
+__device__ inline uint32_t transpose_tile(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 __device__ inline uint4 load_tiles_transposed(const void* row) {
   uint4 v;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
