@@ -85,7 +85,10 @@ void CudaDevice::dequantise_and_run(const Linear& op) {
 
 void CudaDevice::run_as_given(const Linear& op) {
   if (is_for_wide_linear(stream_, op, false)) {
-    hopper::wide_linear(stream_, op, {});
+    const Range wide{0, hopper::rows_for_wide_linear(stream_, op)};
+    const Range rest{wide.end, op.in.rows};
+    hopper::wide_linear(stream_, {op.in.piece(wide), op.weight, op.out.row_range(wide)}, {});
+    if (rest.size() > 0) run_own_kernel({op.in.piece(rest), op.weight, op.out.row_range(rest)});
   } else if (is_for_head_linear(stream_, op)) {
     hopper::head_linear(stream_, op);
   } else if (is_for_blas(op)) {

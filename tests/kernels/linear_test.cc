@@ -107,6 +107,7 @@ TEST_P(LinearOp, TakesALargeBatchOfManyOutputs) {
   check(223, 16'520, 72);
   check(441, 15'240, 328);
   check(200, 12'040, 776);
+  check(1016, 7400, 72);  // with 132 SMs, MXFP4's last 8 rows would cost a wave
 }
 
 // The widened tokens or weights then outgrow the scratch memory. A whole reference would take minutes, so the first and

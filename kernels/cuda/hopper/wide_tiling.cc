@@ -29,4 +29,13 @@ bool suits_wide_linear(const Stream& stream, const Linear& op, bool gated) {
   return 1.0 * op.in.rows * op.weight.outputs >= (gated || is_mxfp4 ? 0.6 : 0.8) * room;
 }
 
+int rows_for_wide_linear(const Stream& stream, const Linear& op) {
+  const WideTiling tiling = WideTiling::of(stream, op);
+  Linear whole_tiles = op;
+  whole_tiles.in.rows -= op.in.rows % (tiling.cluster_blocks * WideTiling::kBlockTokens);
+  // The second kernel reads the weights again, which only a long prompt makes up for.
+  const bool pays = tiling.token_tiles > 8 && WideTiling::of(stream, whole_tiles).waves < tiling.waves;
+  return pays ? whole_tiles.in.rows : op.in.rows;
+}
+
 }  // namespace dspark::cuda::hopper
