@@ -9,6 +9,7 @@
 
 #include "kernels/cuda/common/attention_tile.cuh"
 #include "kernels/cuda/common/quants.cuh"
+#include "kernels/cuda/common/swizzled.cuh"
 #include "kernels/cuda/kernels.h"
 
 namespace dspark::cuda {
@@ -25,16 +26,12 @@ constexpr int kWarpColumns = kMaxGpuLatentWidth / kQuarters;
 constexpr int kTeamQueries = kQueryTile / 2;
 static_assert(kThreads == 8 * kKeys, "a thread copies one vector of each slab of one key");
 
-/// The vectors of a row are swizzled to spread a column over the banks. Padding would, too, but a copy whose place is
-/// not aligned as its source is takes half as much again from L2.
-struct alignas(128) KeyTile {
-  Vector rows[kKeys][kRowVectors];
+struct KeyTile {
+  Swizzled<kKeys, kRowVectors> rows;
   /// Only for FP8.
   float scales[kKeys][kMaxGpuLatentWidth / kScaleRun];
 
-  __device__ Vector& at(unsigned key, unsigned slab, unsigned vector) {
-    return rows[key][8 * slab + (vector ^ key % 8)];
-  }
+  __device__ Vector& at(unsigned key, unsigned slab, unsigned vector) { return (&rows.at(key, vector))[8 * slab]; }
 };
 
 using Queries = uint4[2][kSlabs];

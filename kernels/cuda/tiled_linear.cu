@@ -8,6 +8,7 @@
 
 #include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/common/quants.cuh"
+#include "kernels/cuda/common/swizzled.cuh"
 #include "kernels/cuda/kernels.h"
 
 namespace dspark::cuda {
@@ -44,18 +45,6 @@ struct Params {
   __device__ Floats& part(int split, int row, int output) const {
     float* first = parts + (int64_t{split} * out.rows + row) * weight.outputs + output;
     return *static_cast<Floats*>(__builtin_assume_aligned(first, sizeof(float4)));
-  }
-};
-
-/// Rows whose vectors are swizzled, to spread a column over the banks. Padding would, too, but a copy whose place is
-/// not aligned as its source is takes half as much again from L2.
-template <int kRows, int kVectors>
-struct alignas(128) Swizzled {
-  Vector rows[kRows][kVectors];
-
-  /// A vector of row `eights` + `row`, where the first is a multiple of 8.
-  __device__ Vector* at(unsigned eights, unsigned row, unsigned vector) {
-    return &rows[eights + row][vector ^ (kVectors < 8 ? row / 2 % 4 : row % 8)];
   }
 };
 
@@ -109,7 +98,7 @@ class Loader {
     const auto row_bytes = static_cast<unsigned>(p_.weight.row_bytes());
 #pragma unroll
     for (int row = 0; row < kBlockOutputs; row += kThreads / kRowVectors) {
-      copy_async(to.weights.at(row, thread() / kRowVectors, thread() % kRowVectors),
+      copy_async(&to.weights.at(row, thread() / kRowVectors, thread() % kRowVectors),
                  advanced(from, output_of(row), row_bytes), output_of(row) < outputs_left_);
     }
     copy_word_async(&to.weight_scales[thread()], weight_scales_ + run * p_.weight.scale_step());
@@ -121,7 +110,7 @@ class Loader {
     const int rows = run * kScaleRun + column() < p_.in.values.cols ? tokens_left_ : 0;
 #pragma unroll
     for (int row = 0; row < kTokens; row += kThreads / kLanesPerRun) {
-      copy_async(to.tokens.at(row, thread() / kLanesPerRun, thread() % kLanesPerRun), advanced(from, 2 * row, stride),
+      copy_async(&to.tokens.at(row, thread() / kLanesPerRun, thread() % kLanesPerRun), advanced(from, 2 * row, stride),
                  row < rows);
     }
     if (kFormat == WeightFormat::kFp8 && thread() < kTokens) {
@@ -160,7 +149,7 @@ __device__ void multiply(Stage<kFormat, kTokens>& stage, int half, float (&sums)
       const int step = half * kSteps + k;
       if (k % kStepsPerLoad == 0) {
         words = load_tiles(
-            stage.weights.at(first_warp_row() + 16 * m, lane() % 16, step / kStepsPerLoad * 2 + lane() / 16));
+            &stage.weights.at(first_warp_row() + 16 * m, lane() % 16, step / kStepsPerLoad * 2 + lane() / 16));
       }
       weights[m][k] = unpack_operand<kFormat>(words, scales[m], step);
     }
@@ -172,7 +161,7 @@ __device__ void multiply(Stage<kFormat, kTokens>& stage, int half, float (&sums)
     float unscaled[kRowTiles][4]{};
 #pragma unroll
     for (int k = 0; k < kSteps; k += 2) {
-      const uint4 x = load_tiles(stage.tokens.at(token, lane() % 8, 2 * k + lane() / 8) + 2 * half * kSteps);
+      const uint4 x = load_tiles(&stage.tokens.at(token, lane() % 8, 2 * k + lane() / 8) + 2 * half * kSteps);
 #pragma unroll
       for (int i = 0; i < 2 * kRowTiles; ++i) {
         const int m = i % kRowTiles;

@@ -2,6 +2,8 @@
 
 // What mla_queries.cu and mla_values.cu share: a cluster takes one head, for some of the tokens.
 
+#include <type_traits>
+
 #include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/common/weight_tile.cuh"
 #include "kernels/cuda/hopper/all_gather.cuh"
@@ -25,10 +27,17 @@ __device__ inline float2 add_term(float2 sum, const float4& terms, int token) {
   return {sum.x + term.x, sum.y + term.y};
 }
 
-/// Launches `clusters` clusters for each `p.tokens_each` of the rows.
-template <class Params>
-void launch_heads(const Stream& stream, void (*kernel)(Params), int clusters, int rows, int threads, const Params& p) {
-  launch(stream, kernel,
+template <WeightFormat kFormat>
+using FormatConstant = std::integral_constant<WeightFormat, kFormat>;
+
+/// Launches `clusters` clusters for each `p.tokens_each` of the rows. `kernel_for` takes a FormatConstant.
+template <class KernelFor, class Params>
+void launch_heads(const Stream& stream, KernelFor kernel_for, WeightFormat format, int clusters, int rows, int threads,
+                  const Params& p) {
+  launch(stream,
+         format == WeightFormat::kFp8     ? kernel_for(FormatConstant<WeightFormat::kFp8>())
+         : format == WeightFormat::kMxfp4 ? kernel_for(FormatConstant<WeightFormat::kMxfp4>())
+                                          : kernel_for(FormatConstant<WeightFormat::kBf16>()),
          {.blocks = dim3(kHeadBlocks, clusters, ceil_div(rows, p.tokens_each)),
           .threads = threads,
           .cluster = kHeadBlocks},

@@ -235,12 +235,8 @@ void mla_queries(const Stream& stream, const MlaQueries& op) {
   const int rows = op.rope_and_cache.rows.count;
   const int clusters = heads + ceil_div(heads * kRopeBlocks, kHeadBlocks) + 1;
   const Params params{op, rows <= kMostTokens ? kTileTokens : kMostTokens};
-  const WeightFormat format = op.to_queries.weight.format;
-  launch_heads(stream,
-               format == WeightFormat::kFp8     ? mla_queries_kernel<WeightFormat::kFp8>
-               : format == WeightFormat::kMxfp4 ? mla_queries_kernel<WeightFormat::kMxfp4>
-                                                : mla_queries_kernel<WeightFormat::kBf16>,
-               clusters, rows, kThreads, params);
+  const auto kernel_for = [](auto format) { return mla_queries_kernel<decltype(format)::value>; };
+  launch_heads(stream, kernel_for, op.to_queries.weight.format, clusters, rows, kThreads, params);
 }
 
 }  // namespace dspark::cuda::hopper

@@ -101,12 +101,8 @@ bool suits_mla_values(const MlaValues& op) {
 void mla_values(const Stream& stream, const KeySplit& split, const Linear& to_values) {
   const int rows = to_values.in.rows;
   const Params params{split, to_values, rows <= 16 ? 8 : rows <= 32 ? 16 : kMostTokens};
-  const WeightFormat format = to_values.weight.format;
-  launch_heads(stream,
-               format == WeightFormat::kFp8     ? mla_values_kernel<WeightFormat::kFp8>
-               : format == WeightFormat::kMxfp4 ? mla_values_kernel<WeightFormat::kMxfp4>
-                                                : mla_values_kernel<WeightFormat::kBf16>,
-               to_values.weight.groups, rows, kThreads, params);
+  const auto kernel_for = [](auto format) { return mla_values_kernel<decltype(format)::value>; };
+  launch_heads(stream, kernel_for, to_values.weight.format, to_values.weight.groups, rows, kThreads, params);
 }
 
 }  // namespace dspark::cuda::hopper

@@ -6,16 +6,12 @@
 
 namespace dspark::cuda::hopper {
 
-/// A slab's width of the tokens' rows, swizzled as a Slab is.
+/// A slab's width of the tokens' rows.
 template <int kTokens>
-struct TokenSlab {
-  Vector rows[kTokens][kSlabRowBytes / sizeof(Vector)];
-
-  __device__ Vector& at(int token, int vector) { return rows[token][vector ^ (token % 8)]; }
-
+struct TokenSlab : Swizzled<kTokens, kSlabRowBytes / sizeof(Vector)> {
   /// For half a warp, which holds one run.
   __device__ void store_quants(int token, uint2 quants) {
-    reinterpret_cast<uint2*>(&at(token, lane() % kLanesPerRun / 2))[lane() % 2] = quants;
+    reinterpret_cast<uint2*>(&this->at(token, lane() % kLanesPerRun / 2))[lane() % 2] = quants;
   }
 };
 

@@ -4,6 +4,7 @@
 // in each warp as those of several mma's side by side.
 
 #include "kernels/cuda/common/ptx.cuh"
+#include "kernels/cuda/common/swizzled.cuh"
 #include "kernels/cuda/hopper/tensor_map.h"
 
 namespace dspark::cuda::hopper {
@@ -13,12 +14,8 @@ inline constexpr int kWarpgroupSize = 128;
 inline constexpr int kWgmmaDepth = 16;
 inline constexpr int kStepsPerSlab = kSlabColumns / kWgmmaDepth;
 
-/// 64 rows as TMA delivers them. Within each 8 rows, vector v of row r lies in place v ^ r.
-struct alignas(1024) Slab {
-  Vector rows[kSlabRows][kSlabColumns / kVectorWidth];
-
-  __device__ Vector& at(int row, int vector) { return rows[row][vector ^ (row % 8)]; }
-};
+/// 64 rows as TMA delivers them.
+struct alignas(1024) Slab : Swizzled<kSlabRows, kSlabColumns / kVectorWidth> {};
 
 /// Where columns 16 `step` onwards lie in consecutive slabs, in bytes.
 __device__ constexpr int step_offset(int step) {
