@@ -23,13 +23,13 @@ dspark_layer(runtime
   engine/page_store.cc
   engine/startup.cc
   service/address.cc
+  service/batch_scheduler.cc
   service/channel.cc
   service/connection.cc
   service/listener.cc
   service/network.cc
   service/protocol.cc
   service/remote_drafter.cc
-  service/scheduler.cc
   service/secret.cc
   service/server.cc
   service/session.cc

@@ -26,7 +26,7 @@ using Traces = std::map<std::string, TracedCapture>;
 void add_round(Trace& trace, std::span<const float> confidence, int accepted, int drafts);
 
 /// For each batch of the table, the tokens a second of decoding the captures: `plain`, with `all` drafts, and by
-/// `confidence`. Captures are used again if they are too few for the batch. Empty without any. As in `generate`,
+/// `confidence`. Captures are used again if they are too few for the batch. Empty without any. About as in `generate`,
 /// `prefill_rows` of the prompts are taken in before each pass; their time is not counted.
 ResultJson simulate(const Traces& traces, const CostTable& costs, int drafts, bool has_confidence, int prefill_rows);
 

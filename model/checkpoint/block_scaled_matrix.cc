@@ -1,7 +1,6 @@
 #include "model/checkpoint/block_scaled_matrix.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/error.h"
 #include "base/minifloats.h"
@@ -46,11 +45,6 @@ CompressedScheme scheme_of(Checkpoint& checkpoint, const std::string& module, in
 }
 
 }  // namespace
-
-float e8m0_value(uint8_t byte) {
-  if (byte == 255) return NAN;
-  return byte == 0 ? 0x1p-127F : minifloat::power_of_two(byte - 127);
-}
 
 BlockScaledMatrix::BlockScaledMatrix(Checkpoint& checkpoint, const std::string& module, int64_t outputs,
                                      int64_t inputs) {
@@ -101,16 +95,10 @@ std::optional<float> BlockScaledMatrix::fp8_scale(Range rows, Range columns) con
   return scale(rows.begin, columns.begin);
 }
 
-void BlockScaledMatrix::check_scales() const {
-  const int64_t count = std::ssize(scales_->bytes) / (scale_type_ ? size_of(*scale_type_) : 1);
-  for (int64_t index = 0; index < count; ++index) check_finite(scale_at(index), *scales_);
-}
+void BlockScaledMatrix::check_scales() const { check_all_finite(*scales_); }
 
 float BlockScaledMatrix::scale(int row, int column) const {
-  return scale_at(row / scheme_.block_rows * scales_->shape.back() + column / scheme_.block_columns);
-}
-
-float BlockScaledMatrix::scale_at(int64_t index) const {
+  const int64_t index = row / scheme_.block_rows * scales_->shape.back() + column / scheme_.block_columns;
   return scale_type_ ? float_at(scales_->bytes.data(), *scale_type_, index)
                      : e8m0_value(std::to_integer<uint8_t>(scales_->bytes[index]));
 }

@@ -4,9 +4,6 @@
 
 namespace dspark {
 
-/// The value of a scale that is only an exponent.
-float e8m0_value(uint8_t byte);
-
 /// FP8 or packed integers, with a scale, and perhaps a zero point, for each block: of any shape in compressed-tensors,
 /// and of 128 x 128 for the quant_method "fp8".
 class BlockScaledMatrix final : public StoredMatrix {
@@ -21,7 +18,6 @@ class BlockScaledMatrix final : public StoredMatrix {
   void check_scales() const override;
 
   float scale(int row, int column) const;
-  float scale_at(int64_t index) const;
   /// The `index`th value of a word, counted on through the next words. It is stored plus half its range.
   int unpack(const StoredTensor& tensor, int64_t word, int index) const;
 

@@ -102,7 +102,16 @@ void StoredMatrix::check_finite(float value, const StoredTensor& tensor) {
   refuse("{}: {} holds a NaN or an infinite value; the file is damaged", tensor.file.string(), tensor.name);
 }
 
+float StoredMatrix::e8m0_value(uint8_t byte) {
+  if (byte == 255) return NAN;
+  return byte == 0 ? 0x1p-127F : minifloat::power_of_two(byte - 127);
+}
+
 void StoredMatrix::check_all_finite(const StoredTensor& tensor) {
+  if (tensor.dtype == "F8_E8M0") {
+    for (const std::byte byte : tensor.bytes) check_finite(e8m0_value(std::to_integer<uint8_t>(byte)), tensor);
+    return;
+  }
   const FloatType type = tensor.float_type();
   for (int64_t i = 0; i < std::ssize(tensor.bytes) / size_of(type); ++i)
     check_finite(float_at(tensor.bytes.data(), type, i), tensor);

@@ -42,6 +42,8 @@ class StoredMatrix {
                            std::string_view dtype = {});
   /// For a tensor in a format other than the one that the checkpoint's config.json states.
   [[noreturn]] static void refuse_method(Checkpoint& checkpoint, const std::string& name, std::string_view format);
+  /// Of a scale that is only an exponent.
+  static float e8m0_value(uint8_t byte);
   static void check_finite(float value, const StoredTensor& tensor);
   static void check_all_finite(const StoredTensor& tensor);
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <thread>
 
+#include "runtime/service/batch_scheduler.h"
 #include "runtime/service/channel.h"
 #include "runtime/service/listener.h"
-#include "runtime/service/scheduler.h"
 
 namespace dspark {
 

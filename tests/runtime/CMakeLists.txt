@@ -23,8 +23,8 @@ target_sources(dspark_tests PRIVATE
   engine/graph_cache_test.cc
   engine/page_pool_test.cc
   engine/startup_test.cc
+  service/batch_scheduler_test.cc
   service/protocol_test.cc
-  service/scheduler_test.cc
   service/service_test.cc
   target/target_test.cc)
 

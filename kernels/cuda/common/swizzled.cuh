@@ -9,6 +9,8 @@ namespace dspark::cuda {
 /// them and wgmma reads them.
 template <int kRows, int kVectors>
 struct alignas(128) Swizzled {
+  static_assert(kVectors == 4 || kVectors % 8 == 0);
+
   Vector rows[kRows][kVectors];
 
   /// A vector of row `eights` + `row`, where the first is a multiple of 8.

@@ -27,7 +27,8 @@ struct WideTiling {
 /// Whether wide_linear() can take this GEMM, and is the fastest way to, as measured on an H100.
 bool suits_wide_linear(const Stream& stream, const Linear& op, bool gated);
 
-/// All the rows of a GEMM that suits it, unless the few in its last tiles would cost a wave: linear() takes those.
+/// All the rows of an ungated GEMM that suits it, unless a long prompt's last, partial tile of tokens would cost a
+/// wave: linear() takes those.
 int rows_for_wide_linear(const Stream& stream, const Linear& op);
 
 }  // namespace dspark::cuda::hopper

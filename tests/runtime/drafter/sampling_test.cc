@@ -75,6 +75,27 @@ TEST_P(DrafterSampling, KeepsTheTokensThatReachTheBoundAtAnyRankCount) {
   EXPECT_EQ(alone[3].distributions[0].size(), 1);
 }
 
+// So many requests divide the vocabulary into fewer jobs than one does.
+TEST_P(DrafterSampling, DrawsTheSameInALargeBatch) {
+  constexpr int kBatch = 512;
+  constexpr RequestOptions kOptions{.temperature = 0.6F, .seed = 3};
+  TinyModel model(R"("vocab_size": 9001, "num_hidden_layers": 1)");
+  model.silence_lm_head();
+  model.set_bias(noise("bias", 9001, 2));
+  TestedDrafter tested(model, GetParam(), [](DrafterSetup& setup) {
+    setup.drafter.tokens = 2;
+    setup.runtime.max_batch = kBatch;
+    setup.runtime.wanted_cache_tokens = 65536;
+  });
+  const Prompt prompt(model, 1);
+  const Draft alone = draft_alone(tested.drafter, prompt, kOptions);
+  for (const Draft& draft :
+       draft_together(tested.drafter, std::vector(kBatch, prompt), std::vector(kBatch, kOptions))) {
+    ASSERT_EQ(draft.tokens, alone.tokens);
+    ASSERT_TRUE(has_probabilities(draft, alone.logits, kOptions.temperature));
+  }
+}
+
 TEST_P(DrafterSampling, LeavesOutTheDenseRowsOrStaysGreedyIfAsked) {
   const TinyModel model;
   const Prompt prompt(model, 20);

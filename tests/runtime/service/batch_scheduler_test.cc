@@ -1,4 +1,4 @@
-#include "runtime/service/scheduler.h"
+#include "runtime/service/batch_scheduler.h"
 
 #include <gmock/gmock.h>
 

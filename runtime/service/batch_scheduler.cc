@@ -1,4 +1,4 @@
-#include "runtime/service/scheduler.h"
+#include "runtime/service/batch_scheduler.h"
 
 #include <algorithm>
 #include <limits>
