@@ -11,6 +11,7 @@
 
 #include "model/checkpoint/model_folder.h"
 #include "tests/support/devices.h"
+#include "tests/support/sanitizer.h"
 #include "tests/support/target_conformance.h"
 
 namespace dspark::test {
@@ -60,7 +61,8 @@ class RealPair : public OnEachDevice {
   void succeed(const char* command, const std::string& name, int ranks, const Argv& flags = {}) const {
     const Argv pair{dspark_program(), command,       source_dir() / "demo/smollm2/experiment.yaml",
                     "--output",       folder / name, fmt::format("--set=runtime.device={}", name_of(GetParam()))};
-    const Outcome outcome = run(mpirun(ranks, pair + flags));
+    // Under AddressSanitizer, nine whole answers take several minutes.
+    const Outcome outcome = run(mpirun(ranks, pair + flags), {}, (kAddressSanitizer ? 5 : 1) * kDeadline);
     ASSERT_EQ(outcome.status, 0) << outcome;
   }
 
