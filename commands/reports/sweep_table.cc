@@ -60,6 +60,7 @@ TextTable sweep_table(const ResultJson& sweep) {
   TextTable table(header);
   for (const ResultJson& point : sweep.at("points")) {
     std::vector<std::string> row;
+    row.reserve(header.size());
     for (const std::string& key : axes) row.push_back(value_text(point.at(key)));
     row.insert(row.end(),
                {fmt::format("{} ({})", value_text(point.at("max_batch")), fixed_text(point.at("mean_batch"), 1)),
