@@ -70,6 +70,8 @@ SlurmCluster::SlurmCluster() {
 
 Outcome SlurmCluster::run(const Argv& command, Environment additions) const {
   additions["SLURM_CONF"] = folder_ / "slurm.conf";
+  // Open MPI names its shared memory by host and job number, which every test's cluster repeats.
+  additions["OMPI_MCA_btl_vader_backing_directory"] = folder_.path();
   return test::run(hosts_.on(0, command), additions);
 }
 
