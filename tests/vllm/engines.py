@@ -70,7 +70,7 @@ def fetch(url, body=None):
 
 
 def metric(url, name):
-    return sum(map(float, re.findall(rf"^{name}_total\S* (\S+)$", fetch(f"{url}/metrics"), re.MULTILINE)))
+    return sum(map(float, re.findall(rf"^{name}(?:_total\S*)? (\S+)$", fetch(f"{url}/metrics"), re.MULTILINE)))
 
 
 def wait_until(condition, process):

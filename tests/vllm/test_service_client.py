@@ -3,7 +3,7 @@ import time
 
 import pytest
 import torch
-from engines import SERVICE, SERVICE_METRICS, metric, service
+from engines import SERVICE, SERVICE_METRICS, metric, service, wait_until
 
 import dspark
 from dspark.vllm.service_client import RETRY_S, Rows, ServiceClient
@@ -44,3 +44,16 @@ def test_bad_taps_cost_only_their_own_drafts(client):
     for salt, name in enumerate(("good", "bad")):
         client.add(name, TOKENS[:20], salt)
     assert client.draft([rows("bad", 0, 20, TAPS * torch.nan), rows("good", 0, 20)]).keys() == {"good"}
+
+
+@pytest.mark.timeout(60)
+def test_an_idle_client_connects_again_in_time_for_the_next_prompt(caplog):
+    caplog.set_level(logging.INFO)
+    with service():
+        client = ServiceClient(lambda: dspark.connect(SERVICE), logging.getLogger())
+    client.add("lost", TOKENS, salt=0)
+    assert client.draft([rows("lost")]) == {}
+    with service() as process:
+        wait_until(lambda: "the service is back" in caplog.text, process)
+        client.add("next", TOKENS, salt=1)
+        assert client.draft([rows("next")]).keys() == {"next"}

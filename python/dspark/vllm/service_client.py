@@ -1,9 +1,9 @@
 """An engine's requests at a draft service, which may be full, lost or back at any time. It knows nothing of vLLM."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,11 @@ class _Sequence:
     retry_at: float = 0.0
 
 
+def _program_outlasts(seconds: float) -> bool:
+    threading.main_thread().join(seconds)
+    return threading.main_thread().is_alive()
+
+
 class ServiceClient:
     """Only the constructor raises, for a service that does not fit, a missing key, or a host name that is unknown."""
 
@@ -42,10 +47,7 @@ class ServiceClient:
         self._connect, self._log = connect, log
         self._sequences: dict[str, _Sequence] = {}
         self._drafter: dspark.Drafter | None = None
-        # Connecting to a host that is gone takes a whole timeout, which the engine must not wait for.
-        self._connector = ThreadPoolExecutor(1)
-        self._connecting: Future[dspark.Drafter] | None = None
-        self._retry_at = self._warn_at = 0.0
+        self._warn_at = 0.0
         try:
             self._drafter = connect()
         except (dspark.RunError, OSError) as error:
@@ -70,7 +72,7 @@ class ServiceClient:
         for rows in batch:
             known = self._sequences[rows.name].tokens
             known += rows.tokens[len(known) - rows.position :]
-        drafter = self._drafter or self._reconnected()
+        drafter = self._drafter
         if drafter is None:
             return {}
         try:
@@ -133,24 +135,25 @@ class ServiceClient:
 
     def _lose(self, error: Exception) -> None:
         self._drafter = None
-        self._retry_at = time.monotonic() + RETRY_S
         for sequence in self._sequences.values():
             self._close(sequence)
-        self._warn(f"there are no drafts until the service is back: {error}")
+        self._warn_of_absence(error)
+        threading.Thread(target=self._reconnect, name="dspark reconnect").start()
 
-    def _reconnected(self) -> dspark.Drafter | None:
-        if self._connecting is None and time.monotonic() >= self._retry_at:
-            self._connecting = self._connector.submit(self._connect)
-        if self._connecting is not None and self._connecting.done():
-            connecting, self._connecting = self._connecting, None
+    def _reconnect(self) -> None:
+        """Also while the engine is idle: a prompt that the service misses has poor drafts to its end."""
+        while _program_outlasts(RETRY_S):
             try:
-                self._drafter = connecting.result()
+                self._drafter = self._connect()
             except (dspark.InputError, dspark.RunError, OSError) as error:
-                self._lose(error)
+                self._warn_of_absence(error)
             else:
                 self._warn_at = 0.0
                 self._log.info("dspark: the service is back")
-        return self._drafter
+                return
+
+    def _warn_of_absence(self, error: Exception) -> None:
+        self._warn(f"there are no drafts until the service is back: {error}")
 
     def _warn(self, message: str) -> None:
         """At most one a minute."""
