@@ -1,5 +1,7 @@
 #include "kernels/cpu/cpu_device.h"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -7,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "kernels/cpu/scratch.h"
 #include "kernels/cpu/vector_math.h"
 #include "kernels/devices.h"
 #include "kernels/ops/fill_quants.h"
@@ -37,10 +40,17 @@ void CpuDevice::run(const Overlap& op) {
 }
 
 Buffer CpuDevice::allocate(int64_t bytes, Memory /*memory*/) {
-  // calloc commits no page before it is used, so an idle cache costs nothing.
-  Buffer buffer(std::calloc(bytes, 1), std::free);
-  if (!buffer) fail("out of memory: cannot allocate {} bytes", bytes);
-  return buffer;
+  constexpr int64_t kHugePage = 2 << 20;
+  void* memory = nullptr;
+  // A vector that straddles two cache lines would cost two loads.
+  if (posix_memalign(&memory, bytes < kHugePage ? kCacheLine : kHugePage, bytes) != 0)
+    fail("out of memory: cannot allocate {} bytes", bytes);
+  // Dropped pages come back as zeros when they are first used, so an idle cache costs nothing. Locked ones stay.
+  const int64_t whole = bytes / kHugePage * kHugePage;
+  const int64_t dropped = madvise(memory, whole, MADV_DONTNEED) == 0 ? whole : 0;
+  madvise(memory, dropped, MADV_HUGEPAGE);
+  std::memset(static_cast<std::byte*>(memory) + dropped, 0, bytes - dropped);
+  return {memory, std::free};
 }
 
 int64_t CpuDevice::free_bytes() const {

@@ -17,10 +17,6 @@ float dot(const Bf16* a, const Bf16* b, int width) {
   return sum;
 }
 
-void write_rounded(std::span<const float> values, Bf16* out) {
-  std::ranges::transform(values, out, [](float v) { return to_bf16(v); });
-}
-
 void write(std::span<const float> values, const Activation<Bf16>& out, int row) {
   if (out.data != nullptr) write_rounded(values, out.row(row));
   if (out.fp8) quantise(values, out.fp8, row);

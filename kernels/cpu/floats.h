@@ -4,6 +4,7 @@
 
 #include "base/bf16.h"
 #include "kernels/cpu/scratch.h"
+#include "kernels/cpu/vector_math.h"
 #include "kernels/matrix.h"
 #include "kernels/ops/add_norm.h"
 
@@ -25,7 +26,6 @@ class Floats {
 
 float dot(const Bf16* a, const Bf16* b, int width);
 
-void write_rounded(std::span<const float> values, Bf16* out);
 /// Writes each form that `out` has.
 void write(std::span<const float> values, const Activation<Bf16>& out, int row);
 

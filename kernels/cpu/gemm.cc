@@ -4,6 +4,8 @@
 // That takes the columns out of order, so the input is interleaved to match, once, and no weight is ever shuffled. Four
 // weight rows meet up to six input rows in registers. Further input rows find the weights in the L1 cache, while the
 // next block of weights is prefetched at the pace of the arithmetic.
+//
+// Where one instruction multiplies two pairs of bf16 in each lane, such weights and their input stay packed.
 #include "kernels/cpu/gemm.h"
 
 #include <algorithm>
@@ -35,6 +37,27 @@ using Words = hn::RebindToUnsigned<Lanes>;
 using Vector = hn::Vec<Lanes>;
 using WordVector = hn::Vec<Words>;
 
+/// What a lane holds of each factor.
+enum class Packing : uint8_t { kFloat, kBf16Pair };
+
+#if HWY_ARCH_X86 && HWY_TARGET < HWY_AVX3
+/// AMD's cores issue VDPBF16PS as often as an FMA, for twice the products. Intel's have not been measured.
+bool multiplies_pairs() { return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16"); }
+#else
+constexpr bool multiplies_pairs() { return false; }
+#endif
+
+template <Packing kPacking, class V>
+HWY_INLINE V multiply_add(V a, V b, V sums) {
+#if HWY_ARCH_X86 && HWY_TARGET < HWY_AVX3
+  if constexpr (kPacking == Packing::kBf16Pair) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));  // Highway 1.0 has no target with it.
+    return sums;
+  }
+#endif
+  return hn::MulAdd(a, b, sums);
+}
+
 /// The dot products of `kRows` input rows with four weight rows, lane by lane.
 template <int kRows, class D>
 class Tile {
@@ -46,12 +69,13 @@ class Tile {
     for (Four& sums : sums_) sums = {hn::Zero(D()), hn::Zero(D()), hn::Zero(D()), hn::Zero(D())};
   }
 
+  template <Packing kPacking = Packing::kFloat>
   HWY_INLINE void add(int col, const Four& weights) {
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
       const auto values = hn::LoadU(D(), in_.row(row) + col);
 #pragma GCC unroll 4
-      for (int i = 0; i < kTileOutputs; ++i) sums_[row][i] = hn::MulAdd(weights[i], values, sums_[row][i]);
+      for (int i = 0; i < kTileOutputs; ++i) sums_[row][i] = multiply_add<kPacking>(weights[i], values, sums_[row][i]);
     }
   }
 
@@ -107,9 +131,11 @@ HWY_INLINE Vector from_minifloat(WordVector magnitude, WordVector sign) {
 }
 
 /// One field of each word.
-template <WeightFormat kFormat, int kField>
+template <WeightFormat kFormat, Packing kPacking, int kField>
 HWY_INLINE Vector unpack(WordVector words, Vector scale) {
-  if constexpr (kFormat == WeightFormat::kBf16) {
+  if constexpr (kPacking == Packing::kBf16Pair) {
+    return hn::BitCast(Lanes(), words);
+  } else if constexpr (kFormat == WeightFormat::kBf16) {
     return hn::BitCast(Lanes(), kField == 0 ? hn::ShiftLeft<16>(words) : masked(words, 0xFFFF0000));
   } else if constexpr (kFormat == WeightFormat::kInt8) {
     const auto top = hn::BitCast(hn::RebindToSigned<Lanes>(), hn::ShiftLeft<24 - 8 * kField>(words));
@@ -158,7 +184,7 @@ struct Prefetcher {
   }
 };
 
-template <WeightFormat kFormat, int kRows, int... kFields>
+template <WeightFormat kFormat, Packing kPacking, int kRows, int... kFields>
 HWY_INLINE void add_line(Tile<kRows, Lanes>& tile, const WeightRows& rows, int offset, int col, int scale_index,
                          std::integer_sequence<int, kFields...> /*fields*/) {
   for (int word = 0; word < kLineWords; word += hn::MaxLanes(Lanes())) {
@@ -169,17 +195,18 @@ HWY_INLINE void add_line(Tile<kRows, Lanes>& tile, const WeightRows& rows, int o
       w[i] = hn::LoadU(Words(), reinterpret_cast<const uint32_t*>(rows.values[i] + offset) + word);
       s[i] = scale_of<kFormat>(rows.scales[i], scale_index, word);
     }
-    (tile.add(col + kFields * kLineWords + word,
-              {unpack<kFormat, kFields>(w[0], s[0]), unpack<kFormat, kFields>(w[1], s[1]),
-               unpack<kFormat, kFields>(w[2], s[2]), unpack<kFormat, kFields>(w[3], s[3])}),
+    (tile.template add<kPacking>(
+         col + kFields * kLineWords + word,
+         {unpack<kFormat, kPacking, kFields>(w[0], s[0]), unpack<kFormat, kPacking, kFields>(w[1], s[1]),
+          unpack<kFormat, kPacking, kFields>(w[2], s[2]), unpack<kFormat, kPacking, kFields>(w[3], s[3])}),
      ...);
   }
 }
 
-template <WeightFormat kFormat, int kRows>
-HWY_NOINLINE Prefetcher multiply_tile(Matrix<const float> in, const Weight& weight, const WeightRows& rows,
-                                      Prefetcher prefetcher, Matrix<float> out) {
-  constexpr int kFields = 32 / bits_per_value(kFormat);
+template <WeightFormat kFormat, Packing kPacking, int kRows>
+HWY_NOINLINE Prefetcher multiply_tile(const Matrix<const float>& in, const Weight& weight, const WeightRows& rows,
+                                      Prefetcher prefetcher, float* out) {
+  constexpr int kFields = kPacking == Packing::kBf16Pair ? 1 : 32 / bits_per_value(kFormat);
   constexpr std::make_integer_sequence<int, kFields> kEachField;
   const int lines = weight.row_bytes() / kLineBytes;
   const int rest = weight.row_bytes() % kLineBytes;
@@ -193,14 +220,14 @@ HWY_NOINLINE Prefetcher multiply_tile(Matrix<const float> in, const Weight& weig
       std::memcpy(ends[i].data(), rows.values[i] + lines * kLineBytes, rest);
       padded.values[i] = ends[i].data();
     }
-    add_line<kFormat>(tile, padded, 0, lines * kLineWords * kFields, 0, kEachField);
+    add_line<kFormat, kPacking>(tile, padded, 0, lines * kLineWords * kFields, 0, kEachField);
   }
   for (int line = 0; line < lines; ++line) {
     for (int i = 0; i < kTileOutputs; ++i) prefetcher.advance();
     const int col = line * kLineWords * kFields;
-    add_line<kFormat>(tile, rows, line * kLineBytes, col, col / kScaleRun * scale_step, kEachField);
+    add_line<kFormat, kPacking>(tile, rows, line * kLineBytes, col, col / kScaleRun * scale_step, kEachField);
   }
-  tile.store(out);
+  tile.store({out, kRows, kTileOutputs, kGemmOutputs});
   return prefetcher;
 }
 
@@ -221,20 +248,33 @@ void for_each_row_tile(int rows, const Body& body) {
   }
 }
 
-template <WeightFormat kFormat>
-void multiply_block(Matrix<const float> in, const Weight& weight, int group, int first, Matrix<float> out) {
-  std::array<WeightRows, kGemmOutputs / kTileOutputs> fours{};
+HWY_INLINE void write_sums(const float* sums, int count, float* out) { std::copy_n(sums, count, out); }
+HWY_INLINE void write_sums(const float* sums, int count, Bf16* out) {
+#pragma omp simd simdlen(kGemmOutputs)
+  for (int i = 0; i < count; ++i) out[i].bits = to_bf16(sums[i]).bits;
+}
+
+template <WeightFormat kFormat, Packing kPacking, class T>
+void multiply_block(Matrix<const float> in, const Weight& weight, int first, Matrix<T> out) {
+  std::array<WeightRows, kGemmOutputs / kTileOutputs> fours;
   for (int i = 0; i < kGemmOutputs; ++i) {
-    const int output = std::min(first + i, weight.outputs - 1);
+    const int output = first + std::min(i, out.cols - 1);
     WeightRows& rows = fours[i / kTileOutputs];
-    rows.values[i % kTileOutputs] = weight.row(group, output);
-    if (weight.is_quantised()) rows.scales[i % kTileOutputs] = weight.scales + weight.scale_index(group, output, 0);
+    rows.values[i % kTileOutputs] = weight.row(0, output);
+    rows.scales[i % kTileOutputs] =
+        kFormat == WeightFormat::kBf16 ? nullptr : weight.scales + weight.scale_index(0, output, 0);
   }
-  Prefetcher prefetcher{weight.row(group, first + kGemmOutputs), kLineBytes / ceil_div(in.rows, kMostTileRows)};
+  Prefetcher prefetcher{weight.row(0, first + kGemmOutputs), kLineBytes / ceil_div(in.rows, kMostTileRows)};
   for_each_row_tile<kMostTileRows>(in.rows, [&](Range rows, auto size) {
+    alignas(kLineBytes) std::array<float, size * kGemmOutputs> sums;
     for (int i = 0; i < kGemmOutputs; i += kTileOutputs) {
-      prefetcher = multiply_tile<kFormat, size>(in.row_range(rows), weight, fours[i / kTileOutputs], prefetcher,
-                                                out.row_range(rows).columns({i, i + kTileOutputs}));
+      prefetcher = multiply_tile<kFormat, kPacking, size>(in.row_range(rows), weight, fours[i / kTileOutputs],
+                                                          prefetcher, &sums[i]);
+    }
+    for (int row = 0; row < size; ++row) {
+      // A constant count makes this one vector.
+      out.cols == kGemmOutputs ? write_sums(&sums[row * kGemmOutputs], kGemmOutputs, out.row(rows.begin + row))
+                                : write_sums(&sums[row * kGemmOutputs], out.cols, out.row(rows.begin + row));
     }
   });
 }
@@ -278,13 +318,25 @@ HWY_NOINLINE void add_weighted_rows(Matrix<const float> a, Matrix<const float> b
 /// Every width is a multiple of these.
 using FewLanes = hn::CappedTag<float, kVectorWidth>;
 
-void multiply(Matrix<const float> in, const Weight& weight, int group, Range outputs, Matrix<float> out) {
-  constexpr std::array kByFormat{multiply_block<WeightFormat::kBf16>, multiply_block<WeightFormat::kFp8>,
-                                 multiply_block<WeightFormat::kMxfp4>, multiply_block<WeightFormat::kInt8>};
-  for (int col = 0; col < outputs.size(); col += kGemmOutputs) {
-    kByFormat[static_cast<int>(weight.format)](in, weight, group, outputs.begin + col,
-                                               out.columns({col, col + kGemmOutputs}));
+template <class T>
+void multiply(Matrix<const float> in, const Weight& weight, int first, Matrix<T> out) {
+  using enum WeightFormat;
+  using enum Packing;
+  const std::array by_format{
+      multiplies_pairs() ? multiply_block<kBf16, kBf16Pair, T> : multiply_block<kBf16, kFloat, T>,
+      multiply_block<kFp8, kFloat, T>, multiply_block<kMxfp4, kFloat, T>, multiply_block<kInt8, kFloat, T>};
+  for (int col = 0; col < out.cols; col += kGemmOutputs) {
+    by_format[static_cast<int>(weight.format)](in, weight, first + col,
+                                               out.columns({col, std::min(col + kGemmOutputs, out.cols)}));
   }
+}
+
+void multiply_to_floats(Matrix<const float> in, const Weight& weight, int first, Matrix<float> out) {
+  multiply(in, weight, first, out);
+}
+
+void multiply_to_bf16(Matrix<const float> in, const Weight& weight, int first, Matrix<Bf16> out) {
+  multiply(in, weight, first, out);
 }
 
 void add_product(Matrix<const float> a, Matrix<const float> b, Matrix<float> out) {
@@ -316,10 +368,18 @@ void interleave_as(std::span<const float> values, float* out) {
     out[col / kLineValues * kLineValues + kPlaces[col % kLineValues]] = values[col];
 }
 
+void pack_pairs(std::span<const float> values, float* out) {
+  for (size_t pair = 0; pair < values.size() / 2; ++pair) {
+    out[pair] = std::bit_cast<float>(std::bit_cast<uint32_t>(values[2 * pair]) >> 16 |
+                                     std::bit_cast<uint32_t>(values[2 * pair + 1]));
+  }
+}
+
 void interleave(std::span<const float> values, WeightFormat format, float* out) {
-  constexpr std::array kByFormat{interleave_as<WeightFormat::kBf16>, interleave_as<WeightFormat::kFp8>,
-                                 interleave_as<WeightFormat::kMxfp4>, interleave_as<WeightFormat::kInt8>};
-  kByFormat[static_cast<int>(format)](values, out);
+  const std::array by_format{multiplies_pairs() ? pack_pairs : interleave_as<WeightFormat::kBf16>,
+                             interleave_as<WeightFormat::kFp8>, interleave_as<WeightFormat::kMxfp4>,
+                             interleave_as<WeightFormat::kInt8>};
+  by_format[static_cast<int>(format)](values, out);
 }
 
 }  // namespace
@@ -330,7 +390,8 @@ HWY_AFTER_NAMESPACE();
 namespace dspark::cpu {
 
 HWY_EXPORT(interleave);
-HWY_EXPORT(multiply);
+HWY_EXPORT(multiply_to_floats);
+HWY_EXPORT(multiply_to_bf16);
 HWY_EXPORT(add_product);
 HWY_EXPORT(add_product_transposed);
 
@@ -340,8 +401,12 @@ void interleave(std::span<const float> values, WeightFormat format, float* out) 
   HWY_DYNAMIC_DISPATCH(interleave)(values, format, out);
 }
 
-void multiply(Matrix<const float> in, const Weight& weight, int group, Range outputs, Matrix<float> out) {
-  HWY_DYNAMIC_DISPATCH(multiply)(in, weight, group, outputs, out);
+void multiply(Matrix<const float> in, const Weight& weight, int first, Matrix<float> out) {
+  HWY_DYNAMIC_DISPATCH(multiply_to_floats)(in, weight, first, out);
+}
+
+void multiply(Matrix<const float> in, const Weight& weight, int first, Matrix<Bf16> out) {
+  HWY_DYNAMIC_DISPATCH(multiply_to_bf16)(in, weight, first, out);
 }
 
 void add_product(Matrix<const float> a, Matrix<const float> b, Matrix<float> out) {

@@ -5,7 +5,7 @@
 #include "kernels/matrix.h"
 #include "kernels/weight.h"
 
-// The CPU's GEMMs, in fp32, with the widest vectors that it has. The order of a sum depends on the instruction set and
+// The CPU's GEMMs, summed in fp32, with the widest vectors that it has. The order of a sum depends on the instruction set and
 // the inputs' width alone, so they are all batch invariant.
 namespace dspark::cpu {
 
@@ -14,10 +14,12 @@ inline constexpr int kGemmOutputs = 16;
 
 /// The width of an input row, once it is interleaved for `weight`.
 int interleaved_width(const Weight& weight);
-/// Puts a row's values in the order in which `multiply` unpacks the weight's. `out` must be zero.
+/// Puts a row's values in the form in which `multiply` reads them. `out` must be zero. For bf16 weights, the values
+/// must be bf16's too.
 void interleave(std::span<const float> values, WeightFormat format, float* out);
-/// out = in weight^T, for some `outputs` of one group. `in` is interleaved, and `out` has room for whole blocks.
-void multiply(Matrix<const float> in, const Weight& weight, int group, Range outputs, Matrix<float> out);
+/// out = in weight^T, for the outputs from `first` on of the first group. `in` is interleaved.
+void multiply(Matrix<const float> in, const Weight& weight, int first, Matrix<float> out);
+void multiply(Matrix<const float> in, const Weight& weight, int first, Matrix<Bf16> out);
 
 /// out += a b
 void add_product(Matrix<const float> a, Matrix<const float> b, Matrix<float> out);

@@ -40,22 +40,18 @@ void CpuDevice::run(const Linear& op) {
   parallel_for(threads_, rows_of(op), [&](int row) { read_input(op, row, in.row(row)); });
 
   const int blocks = ceil_div(weight.outputs, kGemmOutputs);
+  const int parts = std::min(blocks, threads_);
   const int chunks = routing ? 1 : ceil_div(op.in.rows, kChunkRows);
-  parallel_for(threads_, int64_t{weight.groups} * chunks * blocks, [&](int64_t task) {
-    const auto group = static_cast<int>(task / blocks / chunks);
-    const int first = static_cast<int>(task % blocks) * kGemmOutputs;
-    const Range outputs{first, std::min(first + kGemmOutputs, weight.outputs)};
+  parallel_for(threads_, int64_t{weight.groups} * chunks * parts, [&](int64_t task) {
+    const auto group = static_cast<int>(task / parts / chunks);
+    const Range part = even_part(blocks, static_cast<int>(task % parts), parts);
+    const Range outputs{part.begin * kGemmOutputs, std::min(part.end * kGemmOutputs, weight.outputs)};
     const Range rows = routing ? Range{routing.starts[group], routing.starts[group + 1]}
-                               : even_part(op.in.rows, static_cast<int>(task / blocks % chunks), chunks);
+                               : even_part(op.in.rows, static_cast<int>(task / parts % chunks), chunks);
     if (rows.size() == 0) return;
-
-    const Floats sums(rows.size(), kGemmOutputs);
-    multiply(in.view().row_range(rows).columns(Range{0, width}.moved(shares_input ? 0 : group * width)), weight, group,
-             outputs, sums.view());
-    for (int row = 0; row < rows.size(); ++row) {
-      write_rounded(sums.row(row).first(outputs.size()),
-                    op.out.row(rows.begin + row) + group * op.out_group_stride() + first);
-    }
+    multiply(in.view().row_range(rows).columns(Range{0, width}.moved(shares_input ? 0 : group * width)),
+             weight.only(group), outputs.begin,
+             op.out.row_range(rows).columns(outputs.moved(group * op.out_group_stride())));
   });
 }
 

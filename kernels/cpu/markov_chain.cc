@@ -1,6 +1,7 @@
 #include "kernels/ops/markov_chain.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/parallel.h"
 #include "kernels/cpu/cpu_device.h"
@@ -8,12 +9,13 @@
 #include "kernels/cpu/gemm.h"
 #include "kernels/cpu/quants.h"
 #include "kernels/cpu/serial_team.h"
+#include "kernels/cpu/vector_math.h"
 
 namespace dspark::cpu {
 namespace {
 
 void take_step(const MarkovChain& op, int threads) {
-  constexpr int kTileOutputs = 16 * kGemmOutputs;
+  constexpr int kTileOutputs = 32 * kGemmOutputs;
   const int requests = op.base.rows;
   const Floats embedded(requests, interleaved_width(op.projection));
   for (int request = 0; request < requests; ++request) {
@@ -24,14 +26,15 @@ void take_step(const MarkovChain& op, int threads) {
 
   parallel_for(threads, ceil_div(op.vocabulary.size(), kTileOutputs), [&](int index) {
     const Range tile{index * kTileOutputs, std::min((index + 1) * kTileOutputs, op.vocabulary.size())};
-    const Floats biases(requests, kTileOutputs);
-    if (op.embedding.cols > 0) multiply(embedded.view(), op.projection, 0, tile, biases.view());
+    const Floats logits(requests, tile.size());
+    if (op.embedding.cols > 0) multiply(embedded.view(), op.projection, tile.begin, logits.view());
     for (int request = 0; request < requests; ++request) {
-      SerialTeam::raise(op.best[request], SerialTeam::max(tile.size(), [&](int i) {
-                          const int col = tile.begin + i;
-                          return op.candidate(request, col,
-                                              to_float(op.base.row(request)[col]) + biases.row(request)[i]);
-                        }));
+      const std::span<float> row = logits.row(request);
+      const Bf16* base = op.base.row(request) + tile.begin;
+      for (size_t i = 0; i < row.size(); ++i) row[i] = op.scale * (to_float(base[i]) + row[i]);
+      if (op.logits) std::ranges::copy(row, op.logits.row(request) + tile.begin);
+      const Candidate so_far = std::atomic_ref(op.best[request]);
+      SerialTeam::raise(op.best[request], best_of(row, op.vocabulary.begin + tile.begin, so_far));
     }
   });
 }

@@ -5,6 +5,7 @@
 
 #include "base/minifloats.h"
 #include "kernels/cpu/scratch.h"
+#include "kernels/cpu/vector_math.h"
 
 namespace dspark::cpu {
 namespace {
@@ -24,10 +25,6 @@ void for_each_run(std::span<T> values, Visit visit) {
 }
 
 }  // namespace
-
-void widen(const Bf16* values, int count, float* out) {
-  std::transform(values, values + count, out, [](Bf16 value) { return to_float(value); });
-}
 
 void quantise(std::span<const float> values, const Fp8Rows& out, int row) {
   for_each_run(values, [&](int index, std::span<const float> run, float largest) {
@@ -53,7 +50,7 @@ void round_to_fp8(std::span<float> values) {
 
 void write_latent(std::span<float> latent, const LatentCache& cache, const LatentRow& row) {
   if (cache.format == CacheFormat::kBf16) {
-    std::ranges::transform(latent, row.latent(), to_bf16);
+    write_rounded(latent, row.latent());
     return;
   }
   for (float& value : latent) value = to_float(to_bf16(value));
@@ -77,7 +74,7 @@ void decode(const LatentCache& cache, int slot, std::span<float> out) {
 
 void write_cached(std::span<const float> values, KvRow row, int part, CacheFormat format) {
   if (format == CacheFormat::kBf16) {
-    std::ranges::transform(values, row.values(part), to_bf16);
+    write_rounded(values, row.values(part));
     return;
   }
   float largest = 0;

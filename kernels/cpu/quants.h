@@ -8,8 +8,6 @@
 // The CPU's conversions between floats and the formats of activations and cache rows.
 namespace dspark::cpu {
 
-void widen(const Bf16* values, int count, float* out);
-
 void quantise(std::span<const float> values, const Fp8Rows& out, int row);
 void decode(const Fp8Rows& in, int row, std::span<float> out);
 /// Replaces the values with what their quantised values and scales would stand for.

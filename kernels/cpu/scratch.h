@@ -9,6 +9,8 @@
 
 namespace dspark::cpu {
 
+inline constexpr int kCacheLine = 64;
+
 /// Zeroed memory for one scope. A thread reuses its blocks, so after the first pass an operation allocates nothing.
 class ScratchBlock {
  public:
@@ -21,8 +23,8 @@ class ScratchBlock {
   void* memory() { return lines_.data(); }
 
  private:
-  struct alignas(64) CacheLine {
-    std::array<std::byte, 64> bytes;
+  struct alignas(kCacheLine) CacheLine {
+    std::array<std::byte, kCacheLine> bytes;
   };
 
   static std::vector<std::vector<CacheLine>>& idle_blocks();

@@ -16,6 +16,30 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+void widen(const Bf16* values, int count, float* out) {
+  for (int i = 0; i < count; ++i) out[i] = to_float(values[i]);
+}
+
+void write_rounded(std::span<const float> values, Bf16* out) {
+  for (size_t i = 0; i < values.size(); ++i) out[i] = to_bf16(values[i]);
+}
+
+Candidate best_of(std::span<const float> scores, int32_t first_token, Candidate best) {
+  const hn::ScalableTag<float> d;
+  const auto count = static_cast<int>(scores.size());
+  const int lanes = hn::MaxLanes(d);
+  auto to_beat = hn::Set(d, score_of(best));
+  for (int first = 0; first < count; first += lanes) {
+    // Few vectors reach the best so far. A NaN fails this test, and so does the score of no candidate.
+    if (first + lanes <= count && hn::AllTrue(d, hn::LoadU(d, &scores[first]) < to_beat)) continue;
+    for (int i = first; i < std::min(first + lanes, count); ++i) {
+      best = std::max(best, make_candidate(scores[i], first_token + i));
+    }
+    to_beat = hn::Set(d, score_of(best));
+  }
+  return best;
+}
+
 HWY_INLINE void exponentiate_vector(float* values) {
   const hn::ScalableTag<float> d;
   const auto x = hn::LoadU(d, values);
@@ -59,9 +83,17 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace dspark::cpu {
 
+HWY_EXPORT(widen);
+HWY_EXPORT(write_rounded);
+HWY_EXPORT(best_of);
 HWY_EXPORT(exponentiate);
 HWY_EXPORT(digest);
 
+void widen(const Bf16* values, int count, float* out) { HWY_DYNAMIC_DISPATCH(widen)(values, count, out); }
+void write_rounded(std::span<const float> values, Bf16* out) { HWY_DYNAMIC_DISPATCH(write_rounded)(values, out); }
+Candidate best_of(std::span<const float> scores, int32_t first_token, Candidate best) {
+  return HWY_DYNAMIC_DISPATCH(best_of)(scores, first_token, best);
+}
 void exponentiate(std::span<float> values) { HWY_DYNAMIC_DISPATCH(exponentiate)(values); }
 uint32_t digest(std::span<const Bf16> values) { return HWY_DYNAMIC_DISPATCH(digest)(values); }
 

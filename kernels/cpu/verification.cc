@@ -6,16 +6,12 @@
 
 #include "base/parallel.h"
 #include "kernels/cpu/cpu_device.h"
-#include "kernels/cpu/scratch.h"
+#include "kernels/cpu/floats.h"
 #include "kernels/cpu/serial_team.h"
 #include "kernels/cpu/vector_math.h"
 
 namespace dspark::cpu {
 namespace {
-
-Candidate best_of(const Bf16* logits, Range tokens) {
-  return SerialTeam::max(tokens.size(), [&](int i) { return make_candidate(to_float(logits[i]), tokens.begin + i); });
-}
 
 /// The least weight that truncation keeps. The greatest must be 1.
 float least_kept(std::span<const float> weights, const Truncation& truncation) {
@@ -34,14 +30,14 @@ float least_kept(std::span<const float> weights, const Truncation& truncation) {
 }
 
 void take_softmax(const Softmax& op, int row) {
-  const Bf16* logits = op.logits.row(row);
   const std::span<float> weights(op.probabilities.row(row), op.logits.cols);
-  const float highest = score_of(best_of(logits, {0, op.logits.cols}));
+  widen(op.logits.row(row), op.logits.cols, weights.data());
+  const float highest = score_of(best_of(weights, 0));
   if (!std::isfinite(highest)) {
     std::ranges::fill(weights, std::numeric_limits<float>::quiet_NaN());
     return;
   }
-  for (int i = 0; i < op.logits.cols; ++i) weights[i] = (to_float(logits[i]) - highest) / op.temperature;
+  for (float& weight : weights) weight = (weight - highest) / op.temperature;
   exponentiate(weights);
   const float least = least_kept(weights, op.truncation);
   std::ranges::replace_if(weights, [&](float weight) { return weight < least; }, 0.0F);
@@ -52,7 +48,10 @@ void take_softmax(const Softmax& op, int row) {
 }  // namespace
 
 void CpuDevice::run(const BestTokens& op) {
-  parallel_for(threads_, op.logits.rows, [&](int row) { op.best[row] = best_of(op.logits.row(row), op.vocabulary); });
+  parallel_for(threads_, op.logits.rows, [&](int row) {
+    const Floats logits({op.logits.row(row), 1, op.vocabulary.size()});
+    op.best[row] = best_of(logits.row(0), op.vocabulary.begin);
+  });
 }
 
 void CpuDevice::run(const VerifyGreedy& op) {

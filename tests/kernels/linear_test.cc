@@ -65,7 +65,8 @@ using CpuLinearOp = LinearOp;
 INSTANTIATE_TEST_SUITE_P(On, CpuLinearOp, testing::Values("cpu"));
 
 TEST_P(CpuLinearOp, TakesEveryInstructionSetThatTheCpuHas) {
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+  for (int64_t left = hwy::SupportedTargets(); left != 0; left &= left - 1) {
+    const int64_t target = left & -left;
     SCOPED_TRACE(hwy::TargetName(target));
     hwy::SetSupportedTargetsForTest(target);
     for (const int rows : {1, 5, 14}) check(rows, 24, 296, 2, 304);
