@@ -274,7 +274,7 @@ void multiply_block(Matrix<const float> in, const Weight& weight, int first, Mat
     for (int row = 0; row < size; ++row) {
       // A constant count makes this one vector.
       out.cols == kGemmOutputs ? write_sums(&sums[row * kGemmOutputs], kGemmOutputs, out.row(rows.begin + row))
-                                : write_sums(&sums[row * kGemmOutputs], out.cols, out.row(rows.begin + row));
+                               : write_sums(&sums[row * kGemmOutputs], out.cols, out.row(rows.begin + row));
     }
   });
 }

@@ -14,5 +14,6 @@ target_sources(dspark_tests PRIVATE
   quantise_test.cc
   rescore_test.cc
   rope_and_cache_test.cc
+  vector_math_test.cc
   verification_test.cc)
 target_link_libraries(dspark_tests PRIVATE hwy::hwy)

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -10,6 +11,17 @@ namespace dspark::test {
 namespace {
 
 using AnyDevice = KernelTest;
+
+TEST_P(AnyDevice, AllocatesZerosAlsoWhereMemoryIsUsedAgain) {
+  for (const int cols : {8, 1 << 20, (1 << 21) + 8, (1 << 21) + 8, 1 << 20, (1 << 20) + 8, 8}) {
+    Arena arena(device());
+    const Matrix<Bf16> matrix = arena.matrix<Bf16>(1, cols);
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(matrix.data) % 64, 0);
+    EXPECT_EQ(std::ranges::count(bench().download(matrix).values, 0), cols);
+    device().fill({.out = matrix});
+    device().wait();
+  }
+}
 
 TEST_P(AnyDevice, ReplaysAGraphOnInputsThatWerePatchedInStreamOrder) {
   const Grid table = Grid::noise(8, 24, 1);

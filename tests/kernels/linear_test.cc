@@ -1,10 +1,9 @@
 #include "kernels/ops/linear.h"
 
-#include <hwy/targets.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "tests/kernels/instruction_sets.h"
 #include "tests/kernels/kernel_test.h"
 #include "tests/support/quants.h"
 
@@ -65,13 +64,9 @@ using CpuLinearOp = LinearOp;
 INSTANTIATE_TEST_SUITE_P(On, CpuLinearOp, testing::Values("cpu"));
 
 TEST_P(CpuLinearOp, TakesEveryInstructionSetThatTheCpuHas) {
-  for (int64_t left = hwy::SupportedTargets(); left != 0; left &= left - 1) {
-    const int64_t target = left & -left;
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
+  for_each_instruction_set([&] {
     for (const int rows : {1, 5, 14}) check(rows, 24, 296, 2, 304);
-  }
-  hwy::SetSupportedTargetsForTest(0);
+  });
 }
 
 TEST_P(LinearOp, SumsLongRowsThatBlocksShare) {

@@ -20,7 +20,7 @@ from safetensors import deserialize
 from schedule import WAYS, decoding_rate, dspark
 
 TARGET = "HuggingFaceTB/SmolLM2-135M-Instruct"
-REPEATS = 3
+REPEATS = 9
 
 
 def write_gguf(file: Path) -> int:
@@ -59,7 +59,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         weight_bytes = write_gguf(model := folder / "model.gguf")
-        llama_bench = ["llama-bench", "-m", str(model), *f"-t {threads} -p 0 -n 128 -d 48 -o json".split()]
+        llama_bench = ["llama-bench", "-m", str(model), *f"-t {threads} -p 0 -n 128 -d 48 -r 1 -o json".split()]
         for _ in range(REPEATS):
             ceilings = dspark("bench", folder / "bench", {"bench.batch": [], "bench.prefill_tokens": 0}, flags)
             rates["read rate"].append(ceilings["read_gb_s"] * 1e9 / weight_bytes)
