@@ -66,7 +66,8 @@ class Generation {
     if (drafter == nullptr || costs.empty()) return;
     scheduler_.emplace(costs, setup_.drafts, drafter->info().has_confidence);
     plan_ = scheduler_->plan(
-        std::clamp(static_cast<int>(prompts.size()), 1, std::min(setup_.runtime.max_batch, costs.back().batch)));
+        std::clamp(static_cast<int>(prompts.size()), 1, std::min(setup_.runtime.max_batch, costs.back().batch)),
+        /*drains=*/false);
   }
 
   // Prompts get one pass for each of the others', so a long one delays them by no more than a chunk at a time.
@@ -123,7 +124,7 @@ class Generation {
       if (active.unsent.empty() && !active.may_end()) pass.members.push_back({.active = &active, .share = 1});
     }
     if (pass.members.empty()) return;
-    if (scheduler_) plan_ = scheduler_->plan(static_cast<int>(pass.members.size()));
+    if (scheduler_) plan_ = scheduler_->plan(static_cast<int>(pass.members.size()), next_ == prompts_.size());
     if (speculation_.crosses_host() && plan_.drafts) draft_on_host(pass);
     std::vector<Target::Block> blocks;
     for (QueuedPass::Member& member : pass.members) {
@@ -224,7 +225,8 @@ class Generation {
     for (size_t i = 0; i < pass.members.size(); ++i) {
       const ActiveRequest& active = *pass.members[i].active;
       const TargetReply& reply = report.replies[i];
-      if (active.is_drafted) rounds.push_back({active.draft.confidence, reply.verified, reply.kept - 1});
+      if (active.is_drafted)
+        rounds.push_back({active.draft.confidence, reply.verified, reply.kept - 1, active.tokens_left});
     }
     scheduler_->observe(rounds);
   }

@@ -24,28 +24,31 @@ double interpolate(std::span<const double> values, double index) {
 }  // namespace
 
 Scheduler::Scheduler(const CostTable& costs, int drafts, bool has_confidence)
-    : costs_(costs), drafts_(drafts), evidence_(drafts), gains_(drafts * kStepsPerDraft + 1) {
+    : costs_(costs), drafts_(drafts), evidence_(drafts), gains_(drafts * kStepsPerDraft + 1), straggler_gains_(gains_) {
   if (!has_confidence) calibration_.ceiling = kUsualConfidence;
   calibration_.odds.fill(1);
   std::vector<float> worths(drafts, kUsualConfidence);
   std::partial_sum(worths.begin(), worths.end(), worths.begin(), std::multiplies());
-  blend(worths, 1);
-}
-
-double Scheduler::expected_tokens(int requests, int drafts) const {
-  return requests * (1 + interpolate(gains_, 1.0 * kStepsPerDraft * drafts / requests));
+  blend(worths, 0, 1);
 }
 
 // A pass's cost rises in steps, so the best of all counts is taken, and not the first that is better than the next.
-Scheduler::Plan Scheduler::plan(int requests) {
+Scheduler::Plan Scheduler::plan(int requests, bool drains) {
   const std::span<const PassCost> entries = costs_for(costs_, requests);
   const auto drafts_of = [&](const PassCost& cost) { return std::min(cost.rows - requests, requests * drafts_); };
-  const auto tokens_of = [&](const PassCost& cost) { return expected_tokens(requests, drafts_of(cost)); };
   const PassCost& plain = entries.front();
+  // While the batch drains, the straggler sets the number of passes, and so only its tokens save what any pass costs.
+  const double fixed_ms = drains ? std::min(costs_.front().ms(), plain.ms()) : 0;
+  // What plain decoding would take to get as far.
+  const auto saved_ms = [&](const PassCost& cost) {
+    const double step = 1.0 * kStepsPerDraft * drafts_of(cost) / requests;
+    return plain.ms() + (plain.ms() - fixed_ms) * interpolate(gains_, step) +
+           fixed_ms * interpolate(straggler_gains_, step);
+  };
   const PassCost& best = *std::ranges::max_element(entries.subspan(1), {},
-                                                   [&](const PassCost& cost) { return tokens_of(cost) / cost.ms(); });
+                                                   [&](const PassCost& cost) { return saved_ms(cost) / cost.ms(); });
 
-  const double loss_ms = best.ms() - tokens_of(best) * plain.ms() / requests;
+  const double loss_ms = best.ms() - saved_ms(best);
   // The first look at the drafter is worth a whole pass.
   const bool drafts = loss_ms <= (weight_ == 0 ? std::max(allowance_ms_, plain.ms()) : allowance_ms_);
   allowance_ms_ = drafts ? 0 : allowance_ms_ + kProbeShare * plain.ms();
@@ -71,17 +74,30 @@ void Scheduler::observe(std::span<const Round> rounds) {
     float worth = 1;
     for (int k = 0; k < drafts_; ++k) worths.push_back(worth *= calibration_.chance(k, confidence_of(round, k)));
   }
-  std::ranges::sort(worths, std::greater());
+  const auto straggler = std::ranges::max_element(rounds, {}, &Round::tokens_left) - rounds.begin();
   weight_ = std::min(weight_, kRememberedRounds) + static_cast<double>(rounds.size());
-  blend(worths, static_cast<double>(rounds.size()) / weight_);
+  blend(worths, static_cast<int>(straggler), static_cast<double>(rounds.size()) / weight_);
 }
 
-void Scheduler::blend(std::span<const float> worths, double share) {
-  const double requests = static_cast<double>(worths.size()) / drafts_;
-  std::vector<double> sums(worths.size() + 1);
-  std::inclusive_scan(worths.begin(), worths.end(), sums.begin() + 1, std::plus(), 0.0);
+void Scheduler::blend(std::span<const float> worths, int straggler, double share) {
+  const int requests = static_cast<int>(worths.size()) / drafts_;
+  // In the order of AdmitDrafts.
+  std::vector<Candidate> priorities(worths.size());
+  for (int i = 0; i < std::ssize(worths); ++i)
+    priorities[i] = make_candidate(worths[i], i % drafts_ * requests + i / drafts_);
+  std::ranges::sort(priorities, std::greater());
+
+  std::vector<double> sums{0};
+  std::vector<double> straggler_sums{0};
+  for (const Candidate priority : priorities) {
+    sums.push_back(sums.back() + score_of(priority));
+    straggler_sums.push_back(straggler_sums.back() +
+                             (token_of(priority) % requests == straggler ? score_of(priority) : 0));
+  }
   for (int step = 0; step < std::ssize(gains_); ++step) {
-    gains_[step] = std::lerp(gains_[step], interpolate(sums, requests * step / kStepsPerDraft) / requests, share);
+    const double admitted = 1.0 * requests * step / kStepsPerDraft;
+    gains_[step] = std::lerp(gains_[step], interpolate(sums, admitted) / requests, share);
+    straggler_gains_[step] = std::lerp(straggler_gains_[step], interpolate(straggler_sums, admitted), share);
   }
 }
 

@@ -28,12 +28,14 @@ class Scheduler {
     std::span<const float> confidence;
     int verified = 0;
     int accepted = 0;
+    /// Of its limit. The request with the most is the batch's *straggler*.
+    int tokens_left = 0;
   };
 
   Scheduler(const CostTable& costs, int drafts, bool has_confidence);
 
-  /// For the next pass, which has so many requests.
-  Plan plan(int requests);
+  /// For the next pass, which has so many requests. The batch `drains` once no request waits for a place in it.
+  Plan plan(int requests, bool drains);
   void observe(std::span<const Round> rounds);
 
  private:
@@ -44,9 +46,8 @@ class Scheduler {
     double contra = 0.5;
   };
 
-  /// Adds the sorted worths of a batch's drafts to `gains_`, with this share of the weight.
-  void blend(std::span<const float> worths, double share);
-  double expected_tokens(int requests, int drafts) const;
+  /// Adds a batch's worths, request by request, to the gains, with this share of the weight.
+  void blend(std::span<const float> worths, int straggler, double share);
 
   const CostTable& costs_;
   int drafts_;
@@ -54,7 +55,9 @@ class Scheduler {
   std::vector<Evidence> evidence_;
   /// The accepted drafts that a request can expect if its batch verifies the best 0, 1/8, 2/8 ... drafts a request.
   std::vector<double> gains_;
-  /// The weight of the rounds in `gains_`, which fades as others come.
+  /// Those that the straggler can expect then.
+  std::vector<double> straggler_gains_;
+  /// The weight of the rounds in the gains, which fades as others come.
   double weight_ = 0;
   /// What a probe may lose.
   double allowance_ms_ = 0;

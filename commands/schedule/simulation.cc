@@ -19,13 +19,15 @@ constexpr int64_t kLeastBatches = 4;
 struct ActiveRequest {
   /// Its rounds from the anchor on.
   std::span<const uint8_t> rounds;
+  /// Of a limit that all share, since a run cannot know where a text will stop.
+  int tokens_left = 0;
   int verified = 0;
 
   int accepted() const { return std::min<int>(rounds[0], verified); }
 };
 
 /// Sets each request's `verified`, and returns the time of the pass.
-using Policy = std::function<double(std::span<ActiveRequest>)>;
+using Policy = std::function<double(std::span<ActiveRequest>, bool drains)>;
 
 double tokens_per_second(const Traces& traces, int batch, int drafts, int prefill_rows, const Policy& policy) {
   const size_t round_bytes = 1 + drafts;
@@ -48,8 +50,9 @@ double tokens_per_second(const Traces& traces, int batch, int drafts, int prefil
       bytes += active.emplace_back(ActiveRequest{(next++)->second.rounds}).rounds.size();
     }
     if (active.empty()) continue;
-    ms += policy(active);
+    ms += policy(active, waiting + unread + std::ssize(active) <= batch);
     for (ActiveRequest& request : active) {
+      request.tokens_left -= 1 + request.accepted();
       request.rounds = request.rounds.subspan(std::min((1 + request.accepted()) * round_bytes, request.rounds.size()));
     }
     const int64_t requests = std::ssize(active);
@@ -67,9 +70,9 @@ class ScheduledPolicy {
   ScheduledPolicy(const CostTable& costs, int drafts, bool has_confidence)
       : costs_(costs), drafts_(drafts), scheduler_(costs, drafts, has_confidence) {}
 
-  double operator()(std::span<ActiveRequest> active) {
+  double operator()(std::span<ActiveRequest> active, bool drains) {
     const auto requests = static_cast<int>(active.size());
-    const Scheduler::Plan plan = scheduler_.plan(requests);
+    const Scheduler::Plan plan = scheduler_.plan(requests, drains);
     std::vector<float> confidence(requests * drafts_);
     std::vector<Candidate> priorities;
     for (int r = 0; r < requests; ++r) {
@@ -88,7 +91,8 @@ class ScheduledPolicy {
 
     std::vector<Scheduler::Round> rounds;
     for (int r = 0; r < requests && has_drafted_; ++r) {
-      rounds.push_back({std::span(confidence).subspan(r * drafts_, drafts_), active[r].verified, active[r].accepted()});
+      rounds.push_back({std::span(confidence).subspan(r * drafts_, drafts_), active[r].verified, active[r].accepted(),
+                        active[r].tokens_left});
     }
     scheduler_.observe(rounds);
     has_drafted_ = plan.drafts;
@@ -114,10 +118,10 @@ void add_round(Trace& trace, std::span<const float> confidence, int accepted, in
 }
 
 ResultJson simulate(const Traces& traces, const CostTable& costs, int drafts, bool has_confidence, int prefill_rows) {
-  const Policy plain = [&](std::span<ActiveRequest> active) {
+  const Policy plain = [&](std::span<ActiveRequest> active, bool /*drains*/) {
     return cost_of(costs, static_cast<int>(active.size()), 0).verify_ms;
   };
-  const Policy all = [&](std::span<ActiveRequest> active) {
+  const Policy all = [&](std::span<ActiveRequest> active, bool /*drains*/) {
     const auto requests = static_cast<int>(active.size());
     for (ActiveRequest& request : active) request.verified = drafts;
     return cost_of(costs, requests, requests * drafts).ms();

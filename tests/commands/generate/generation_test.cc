@@ -154,6 +154,22 @@ TEST_P(Generating, GivesThePlainBitsUnderASchedule) {
   }
 }
 
+TEST_P(Generating, StopsDraftingWhenTheLastRequestToEndGainsNothing) {
+  start();
+  prompts.resize(3);
+  ScriptedDrafter drafter([&](const auto& round) {
+    const bool is_hard = round.request == 1;
+    Draft draft = draft_of(round, is_hard ? 0 : 7);
+    draft.confidence.assign(7, is_hard ? 0.01F : 0.99F);
+    return draft;
+  });
+  // Drafts would give 17 tokens in the time of 9, but the hard request needs its 40 passes either way.
+  const std::vector<Completion> completions =
+      complete(&drafter, {{1, 1, 1, 0}, {1, 8, 2, 1}, {8, 8, 1, 0}, {8, 64, 2, 1}});
+  expect_plain(completions);
+  for (const Completion& completion : completions) EXPECT_LE(completion.rounds.size(), 4);
+}
+
 TEST_P(Generating, TimesEveryShapeOfPassAndLeavesNoTrace) {
   start();
   ScriptedDrafter idle([](const auto& /*round*/) { return Draft{std::vector<int32_t>(7)}; });

@@ -36,23 +36,38 @@ TEST(Scheduler, VerifiesAsManyDraftsAsPayAtEachBatch) {
   Scheduler scheduler(costs, kDrafts, true);
   observe(scheduler, 64, {0.8F, 0.5F, 0.5F}, 0, 0);
   // A request can expect 1.8, 2.2 or 2.4 tokens. For four, the passes take 11, 19 and 27 ms.
-  EXPECT_EQ(scheduler.plan(1).admission.drafts, 3);
-  EXPECT_EQ(scheduler.plan(4).admission.drafts, 4);
-  EXPECT_TRUE(scheduler.plan(4).drafts);
-  EXPECT_FALSE(scheduler.plan(64).drafts);
-  EXPECT_TRUE(scheduler.plan(2).drafts);
+  EXPECT_EQ(scheduler.plan(1, false).admission.drafts, 3);
+  EXPECT_EQ(scheduler.plan(4, false).admission.drafts, 4);
+  EXPECT_TRUE(scheduler.plan(4, false).drafts);
+  EXPECT_FALSE(scheduler.plan(64, false).drafts);
+  EXPECT_TRUE(scheduler.plan(2, false).drafts);
 }
 
 TEST(Scheduler, SpendsHalfAPercentOfTheTimeOnProbesAndReturnsToDrafting) {
   const CostTable costs{{1, 1, 10, 0}, {1, 4, 12, 3}};
   Scheduler scheduler(costs, kDrafts, true);
-  EXPECT_TRUE(scheduler.plan(1).drafts);
+  EXPECT_TRUE(scheduler.plan(1, false).drafts);
   observe(scheduler, 1, {0, 0, 0}, 3, 0);
   int probes = 0;
-  for (int pass = 0; pass < 1000; ++pass) probes += scheduler.plan(1).drafts ? 1 : 0;
+  for (int pass = 0; pass < 1000; ++pass) probes += scheduler.plan(1, false).drafts ? 1 : 0;
   EXPECT_NEAR(probes * 5, 0.005 * 1000 * 10, 6);
   observe(scheduler, 1, {0.9F, 0.9F, 0.9F}, 3, 3);
-  EXPECT_TRUE(scheduler.plan(1).drafts);
+  EXPECT_TRUE(scheduler.plan(1, false).drafts);
+}
+
+TEST(Scheduler, DraftsForADrainingBatchOnlyIfThatSpeedsItsStragglerUp) {
+  // Three easy requests and a hard one get 13 tokens in 30 ms, against 4 in 13 ms.
+  const CostTable costs{{1, 1, 10, 0}, {1, 4, 12, 3}, {4, 4, 13, 0}, {4, 16, 25, 5}};
+  const std::vector<float> easy(kDrafts, 0.999F);
+  const std::vector<float> hard(kDrafts, 0);
+  for (const bool hard_is_last : {true, false}) {
+    Scheduler scheduler(costs, kDrafts, true);
+    std::vector<Scheduler::Round> rounds(4, {.confidence = easy, .tokens_left = 50});
+    rounds[2] = {.confidence = hard, .tokens_left = hard_is_last ? 60 : 40};
+    scheduler.observe(rounds);
+    EXPECT_TRUE(scheduler.plan(4, false).drafts);
+    EXPECT_EQ(scheduler.plan(4, true).drafts, !hard_is_last);
+  }
 }
 
 TEST(Scheduler, CalibratesEachPositionThoughOnlyConfidentDraftsAreVerified) {
@@ -75,7 +90,7 @@ TEST(Scheduler, CalibratesEachPositionThoughOnlyConfidentDraftsAreVerified) {
       while (accepted < verified && passes(accepted)) ++accepted;
       observe(scheduler, 1, has_confidence ? confidence : std::vector<float>(), verified, accepted);
     }
-    const Calibration calibration = scheduler.plan(1).admission.calibration;
+    const Calibration calibration = scheduler.plan(1, false).admission.calibration;
     for (int k = 0; k < kDrafts; ++k) {
       EXPECT_NEAR(calibration.chance(k, has_confidence ? 0.5F : 1), factors[k] / (1 + factors[k]), 0.02) << k;
     }
