@@ -1,5 +1,7 @@
 #include "kernels/ops/verification.h"
 
+#include <algorithm>
+#include <cmath>
 #include <functional>
 #include <limits>
 #include <numeric>
@@ -17,16 +19,22 @@ namespace {
 float least_kept(std::span<const float> weights, const Truncation& truncation) {
   if (truncation.top_k == 0 && truncation.top_p == 1) return truncation.min_p;
   const Scratch<float> copy(std::ssize(weights));
-  std::span<float> sorted = copy;
-  std::ranges::copy(weights, sorted.begin());
-  std::ranges::sort(sorted, std::greater());
-  if (truncation.top_k > 0 && truncation.top_k < std::ssize(sorted)) {
-    sorted = {sorted.begin(), std::ranges::upper_bound(sorted, sorted[truncation.top_k - 1], std::greater())};
+  std::span<float> kept = copy;
+  std::ranges::copy(weights, kept.begin());
+  const auto keep_from = [&](double least) {
+    kept = {kept.begin(), std::partition(kept.begin(), kept.end(), [least](float weight) { return weight >= least; })};
+  };
+  if (truncation.top_k > 0 && truncation.top_k < std::ssize(kept)) {
+    std::ranges::nth_element(kept, kept.begin() + truncation.top_k - 1, std::greater());
+    keep_from(kept[truncation.top_k - 1]);
   }
-  const double wanted = truncation.top_p * std::accumulate(sorted.begin(), sorted.end(), 0.0);
+  const double total = std::accumulate(kept.begin(), kept.end(), 0.0);
+  // Lesser weights add up to less than top-p drops, which leaves few to sort.
+  keep_from((1.0 - truncation.top_p) * total / static_cast<double>(kept.size() + 1));
+  std::ranges::sort(kept, std::greater());
   double held = 0;
-  const float least = *std::ranges::find_if(sorted, [&](double weight) { return (held += weight) >= wanted; });
-  return std::max(least, truncation.min_p);
+  const auto is_enough = [&](double weight) { return (held += weight) >= truncation.top_p * total; };
+  return std::max(*std::find_if(kept.begin(), kept.end() - 1, is_enough), truncation.min_p);
 }
 
 void take_softmax(const Softmax& op, int row) {
@@ -44,6 +52,24 @@ void take_softmax(const Softmax& op, int row) {
   const auto total = static_cast<float>(std::accumulate(weights.begin(), weights.end(), 0.0));
   for (float& weight : weights) weight /= total;
 }
+
+/// Picks the same token as Rng, but takes logarithms only for the few that could still win.
+struct SkippingRng : Rng {
+  int32_t pick(SerialTeam /*team*/, const float* weights, int count) const {
+    constexpr float kRoundingMargin = 1e-3F;
+    const uint64_t stream = random_bits(key, 0);
+    Candidate best = 0;
+    float to_beat = 0;
+    for (int i = 0; i < count; ++i) {
+      // A token's Gumbel noise is less than -log of its uniform draw.
+      const float uniform = static_cast<float>(random_bits(stream, i) >> 32) * 0x1p-32F;
+      if (weights[i] <= to_beat * uniform) continue;
+      best = std::max(best, make_candidate(logf(weights[i]) + gumbel_noise(stream, i), i));
+      to_beat = std::exp(score_of(best) - kRoundingMargin);
+    }
+    return token_of(best);
+  }
+};
 
 }  // namespace
 
@@ -64,7 +90,7 @@ void CpuDevice::run(const Softmax& op) {
 
 void CpuDevice::run(const VerifySampled& op) {
   parallel_for(threads_, op.proposals.requests(), [&](int request) {
-    op.verify_results[request] = op.verify(SerialTeam{}, request, Rng{op.proposals.segments[request].key});
+    op.verify_results[request] = op.verify(SerialTeam{}, request, SkippingRng{{op.proposals.segments[request].key}});
   });
 }
 

@@ -383,6 +383,23 @@ TEST_P(SampledVerification, ByBlockAcceptsMore) {
             run(Verification::kToken, kDrafter, kDrafter).mean_accepted + 0.03);
 }
 
+using CpuVerificationOps = VerificationOps;
+INSTANTIATE_TEST_SUITE_P(On, CpuVerificationOps, testing::Values("cpu"));
+
+TEST_P(CpuVerificationOps, PicksTheTokenThatScoringAllOfThemDoes) {
+  constexpr int kVocabulary = 2000;
+  const Proposals proposals = propose(std::vector(kBatch, std::vector<int32_t>{0}), 1);
+  for (const Truncation truncation : {Truncation{}, Truncation{.top_k = 50}}) {
+    const std::vector<float> p = softmax(Grid::noise(kBatch, kVocabulary, 1, 3), 1, truncation);
+    const Matrix<VerifyResult> verify_results = bench().arena().matrix<VerifyResult>(1, kBatch);
+    device().run(VerifySampled{Verification::kToken, proposals, bench().upload(p, kBatch), {}, verify_results.data});
+    for (int r = 0; r < kBatch; ++r) {
+      const Rng rng{proposals.segments[r].key};
+      ASSERT_EQ(token_of(verify_results.data[r]), rng.pick(cpu::SerialTeam{}, &p[r * kVocabulary], kVocabulary)) << r;
+    }
+  }
+}
+
 DSPARK_ON_EACH_KERNEL_SET(VerificationOps);
 DSPARK_ON_EACH_KERNEL_SET(ExactVerification);
 DSPARK_ON_EACH_KERNEL_SET(SampledVerification);
