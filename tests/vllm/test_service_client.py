@@ -1,4 +1,5 @@
 import logging
+import threading
 import time
 
 import pytest
@@ -54,6 +55,23 @@ def test_an_idle_client_connects_again_in_time_for_the_next_prompt(caplog):
     client.add("lost", TOKENS, salt=0)
     assert client.draft([rows("lost")]) == {}
     with service() as process:
-        wait_until(lambda: "the service is back" in caplog.text, process)
+        wait_until(lambda: "dspark: the service is back" in caplog.messages, process)
         client.add("next", TOKENS, salt=1)
         assert client.draft([rows("next")]).keys() == {"next"}
+
+
+def test_a_client_that_is_dropped_stops_connecting():
+    attempts, tried_again = [], threading.Event()
+
+    def connect():
+        attempts.append(threading.current_thread())
+        if len(attempts) == 3:
+            tried_again.set()
+        raise OSError if len(attempts) == 1 else UnicodeError
+
+    log = logging.Logger("with no handler that keeps the errors")
+    client = ServiceClient(connect, log)
+    assert tried_again.wait(60)
+    del client
+    attempts[-1].join(60)
+    assert not attempts[-1].is_alive()

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,9 +36,14 @@ class _Sequence:
     retry_at: float = 0.0
 
 
-def _program_outlasts(seconds: float) -> bool:
-    threading.main_thread().join(seconds)
-    return threading.main_thread().is_alive()
+def _keep_trying(method: weakref.WeakMethod[Callable[[], bool]]) -> None:
+    """Until the method succeeds, its object is gone or the program ends."""
+    while True:
+        threading.main_thread().join(RETRY_S)
+        attempt = method() if threading.main_thread().is_alive() else None
+        if attempt is None or attempt():
+            return
+        del attempt
 
 
 class ServiceClient:
@@ -138,19 +144,18 @@ class ServiceClient:
         for sequence in self._sequences.values():
             self._close(sequence)
         self._warn_of_absence(error)
-        threading.Thread(target=self._reconnect, name="dspark reconnect").start()
+        # Not only during passes: a prompt that the service misses has poor drafts to its end.
+        threading.Thread(target=_keep_trying, args=[weakref.WeakMethod(self._reconnect)]).start()
 
-    def _reconnect(self) -> None:
-        """Also while the engine is idle: a prompt that the service misses has poor drafts to its end."""
-        while _program_outlasts(RETRY_S):
-            try:
-                self._drafter = self._connect()
-            except (dspark.InputError, dspark.RunError, OSError) as error:
-                self._warn_of_absence(error)
-            else:
-                self._warn_at = 0.0
-                self._log.info("dspark: the service is back")
-                return
+    def _reconnect(self) -> bool:
+        try:
+            self._drafter = self._connect()
+        except Exception as error:
+            self._warn_of_absence(error)
+            return False
+        self._warn_at = 0.0
+        self._log.info("dspark: the service is back")
+        return True
 
     def _warn_of_absence(self, error: Exception) -> None:
         self._warn(f"there are no drafts until the service is back: {error}")
