@@ -27,7 +27,7 @@ target_link_libraries(dspark_kernels PUBLIC dspark_base OpenMP::OpenMP_CXX PRIVA
 # The kernels keep vectors in arrays, which those of unknown length do not allow. SSSE3 is not worth its build time.
 target_compile_definitions(dspark_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
-# This target has the products of bf16 pairs, and so leaves plain AVX-512 for the tests to choose.
+# Only Highway's AVX3_DL multiplies bf16 in pairs, so a test can still choose plain AVX-512 on a CPU that has both.
 set_source_files_properties(cpu/gemm.cc PROPERTIES COMPILE_DEFINITIONS HWY_WANT_AVX3_DL)
 
 if(DSPARK_WITH_CUDA)

@@ -40,15 +40,15 @@ Scheduler::Plan Scheduler::plan(int requests, bool drains) {
   // While the batch drains, the straggler sets the number of passes, and so only its tokens save what any pass costs.
   const double fixed_ms = drains ? std::min(costs_.front().ms(), plain.ms()) : 0;
   // What plain decoding would take to get as far.
-  const auto saved_ms = [&](const PassCost& cost) {
+  const auto plain_ms_for = [&](const PassCost& cost) {
     const double step = 1.0 * kStepsPerDraft * drafts_of(cost) / requests;
     return plain.ms() + (plain.ms() - fixed_ms) * interpolate(gains_, step) +
            fixed_ms * interpolate(straggler_gains_, step);
   };
-  const PassCost& best = *std::ranges::max_element(entries.subspan(1), {},
-                                                   [&](const PassCost& cost) { return saved_ms(cost) / cost.ms(); });
+  const PassCost& best = *std::ranges::max_element(
+      entries.subspan(1), {}, [&](const PassCost& cost) { return plain_ms_for(cost) / cost.ms(); });
 
-  const double loss_ms = best.ms() - saved_ms(best);
+  const double loss_ms = best.ms() - plain_ms_for(best);
   // The first look at the drafter is worth a whole pass.
   const bool drafts = loss_ms <= (weight_ == 0 ? std::max(allowance_ms_, plain.ms()) : allowance_ms_);
   allowance_ms_ = drafts ? 0 : allowance_ms_ + kProbeShare * plain.ms();

@@ -19,8 +19,7 @@ constexpr int64_t kLeastBatches = 4;
 struct ActiveRequest {
   /// Its rounds from the anchor on.
   std::span<const uint8_t> rounds;
-  /// Of a limit that all share, since a run cannot know where a text will stop.
-  int tokens_left = 0;
+  int tokens_made = 0;
   int verified = 0;
 
   int accepted() const { return std::min<int>(rounds[0], verified); }
@@ -52,7 +51,7 @@ double tokens_per_second(const Traces& traces, int batch, int drafts, int prefil
     if (active.empty()) continue;
     ms += policy(active, waiting + unread + std::ssize(active) <= batch);
     for (ActiveRequest& request : active) {
-      request.tokens_left -= 1 + request.accepted();
+      request.tokens_made += 1 + request.accepted();
       request.rounds = request.rounds.subspan(std::min((1 + request.accepted()) * round_bytes, request.rounds.size()));
     }
     const int64_t requests = std::ssize(active);
@@ -91,8 +90,9 @@ class ScheduledPolicy {
 
     std::vector<Scheduler::Round> rounds;
     for (int r = 0; r < requests && has_drafted_; ++r) {
+      // A run cannot know where a text will stop, so the one with the fewest tokens has the most left.
       rounds.push_back({std::span(confidence).subspan(r * drafts_, drafts_), active[r].verified, active[r].accepted(),
-                        active[r].tokens_left});
+                        -active[r].tokens_made});
     }
     scheduler_.observe(rounds);
     has_drafted_ = plan.drafts;

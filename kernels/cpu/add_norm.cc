@@ -1,6 +1,7 @@
 #include "base/parallel.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/floats.h"
+#include "kernels/cpu/vector_math.h"
 
 namespace dspark::cpu {
 

@@ -45,10 +45,11 @@ Buffer CpuDevice::allocate(int64_t bytes, Memory /*memory*/) {
   // A vector that straddles two cache lines would cost two loads.
   if (posix_memalign(&memory, bytes < kHugePage ? kCacheLine : kHugePage, bytes) != 0)
     fail("out of memory: cannot allocate {} bytes", bytes);
-  // Dropped pages come back as zeros when they are first used, so an idle cache costs nothing. Locked ones stay.
+  // Dropped pages come back as zeros when they are first used, so an idle cache costs nothing. Under mlockall(),
+  // none can be dropped.
   const int64_t whole = bytes / kHugePage * kHugePage;
   const int64_t dropped = madvise(memory, whole, MADV_DONTNEED) == 0 ? whole : 0;
-  madvise(memory, dropped, MADV_HUGEPAGE);
+  madvise(memory, dropped, MADV_HUGEPAGE);  // Weights then stream with fewer TLB misses.
   std::memset(static_cast<std::byte*>(memory) + dropped, 0, bytes - dropped);
   return {memory, std::free};
 }

@@ -8,6 +8,7 @@
 #include "kernels/candidate.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/floats.h"
+#include "kernels/cpu/vector_math.h"
 #include "kernels/gate_function.h"
 
 namespace dspark::cpu {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "kernels/cpu/quants.h"
+#include "kernels/cpu/vector_math.h"
 
 namespace dspark::cpu {
 

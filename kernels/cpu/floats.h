@@ -4,7 +4,6 @@
 
 #include "base/bf16.h"
 #include "kernels/cpu/scratch.h"
-#include "kernels/cpu/vector_math.h"
 #include "kernels/matrix.h"
 #include "kernels/ops/add_norm.h"
 

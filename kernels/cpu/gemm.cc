@@ -5,7 +5,8 @@
 // weight rows meet up to six input rows in registers. Further input rows find the weights in the L1 cache, while the
 // next block of weights is prefetched at the pace of the arithmetic.
 //
-// Where one instruction multiplies two pairs of bf16 in each lane, such weights and their input stay packed.
+// Where one instruction multiplies two pairs of bf16 in each lane, such weights and their input stay packed. That
+// instruction takes subnormal numbers for zero.
 #include "kernels/cpu/gemm.h"
 
 #include <algorithm>

@@ -5,8 +5,8 @@
 #include "kernels/matrix.h"
 #include "kernels/weight.h"
 
-// The CPU's GEMMs, summed in fp32, with the widest vectors that it has. The order of a sum depends on the instruction
-// set and the inputs' width alone, so they are all batch invariant.
+// The CPU's GEMMs, summed in fp32, with the widest vectors that it has. The order of a sum depends on the CPU and the
+// inputs' width alone, so they are all batch invariant.
 namespace dspark::cpu {
 
 /// `multiply` takes the outputs in blocks of this many.

@@ -6,6 +6,7 @@
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cpu/online_softmax.h"
 #include "kernels/cpu/quants.h"
+#include "kernels/cpu/vector_math.h"
 
 namespace dspark::cpu {
 namespace {

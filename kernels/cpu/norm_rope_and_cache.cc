@@ -5,6 +5,7 @@
 #include "kernels/cpu/floats.h"
 #include "kernels/cpu/quants.h"
 #include "kernels/cpu/rotor.h"
+#include "kernels/cpu/vector_math.h"
 
 namespace dspark::cpu {
 

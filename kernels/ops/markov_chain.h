@@ -39,13 +39,6 @@ struct MarkovChain {
     return one;
   }
 
-  /// Finishes one of the first step's logits from `sum`, its base plus its bias.
-  DSPARK_HOST_DEVICE Candidate candidate(int request, int col, float sum) const {
-    const float logit = scale * sum;
-    if (logits) logits.row(request)[col] = logit;
-    return candidate_of(col, logit);
-  }
-
   constexpr Candidate candidate_of(int col, float logit) const { return make_candidate(logit, vocabulary.begin + col); }
 };
 

@@ -97,4 +97,4 @@ def test_a_killed_service_costs_only_drafts(target, expected):
             wait_until(lambda: metric(SERVICE_METRICS, "dspark_clients") == 1, process)
             # The service has lost what vLLM has cached, so these are other prompts.
             prompts = [prompt[1:] for prompt in expected.greedy["prompts"][:2]]
-            assert acceptance(generate(**expected.greedy | {"prompts": prompts})) > 2
+            assert acceptance(generate(**expected.greedy | {"prompts": prompts})) > 0.8 * expected.acceptance["bf16"]
