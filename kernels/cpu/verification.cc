@@ -22,7 +22,7 @@ float least_kept(std::span<const float> weights, const Truncation& truncation) {
   std::span<float> kept = copy;
   std::ranges::copy(weights, kept.begin());
   const auto keep_from = [&](double least) {
-    kept = {kept.begin(), std::partition(kept.begin(), kept.end(), [least](float weight) { return weight >= least; })};
+    kept = {kept.begin(), std::ranges::partition(kept, [least](float weight) { return weight >= least; }).begin()};
   };
   if (truncation.top_k > 0 && truncation.top_k < std::ssize(kept)) {
     std::ranges::nth_element(kept, kept.begin() + truncation.top_k - 1, std::greater());
