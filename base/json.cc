@@ -42,6 +42,13 @@ class TreeBuilder final : public JsonHandler {
   json* member_;
 };
 
+/// Lowers the peak memory of a long list, which nlohmann's destructor would first copy to a growing list of its own.
+void empty_in_place(json& value) {  // NOLINT(misc-no-recursion): kMaxJsonDepth deep
+  if (!value.is_structured()) return;
+  for (json& part : value) empty_in_place(part);
+  value.clear();
+}
+
 /// Appends the value as JSON, but stops soon after `limit` bytes.
 void print_start(const json& value, size_t limit, std::string& out) {  // NOLINT(misc-no-recursion): kMaxJsonDepth deep
   if (!value.is_structured()) {
@@ -84,6 +91,9 @@ std::optional<int64_t> whole_number_within(const json& value, int64_t least, int
 }  // namespace
 
 struct JsonValue::Document {
+  explicit Document(std::string name) : source(std::move(name)) {}
+  ~Document() { empty_in_place(root); }
+
   std::string source;
   json root;
 };
@@ -91,7 +101,7 @@ struct JsonValue::Document {
 JsonValue JsonValue::read(const std::filesystem::path& file) { return parse(MappedFile(file).text(), file.string()); }
 
 JsonValue JsonValue::parse(std::string_view text, std::string source) {
-  const auto document = std::make_shared<Document>(Document{std::move(source), {}});
+  const auto document = std::make_shared<Document>(std::move(source));
   TreeBuilder builder(document->root);
   parse_json(text, document->source, kJsonTreeLimits, builder);
   return {document, document->root, ""};
