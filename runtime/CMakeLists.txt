@@ -41,7 +41,7 @@ dspark_layer(runtime
   target/target.cc
   target/target_engine.cc
   target/target_spec.cc)
-target_link_libraries(dspark_runtime 
-  PUBLIC dspark_model ${PROMETHEUS_LIBRARY} ucx::ucp ucx::ucs PRIVATE Boost::headers OpenSSL::SSL)
-target_include_directories(dspark_runtime SYSTEM PUBLIC ${PROMETHEUS_INCLUDE_DIR} PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(dspark_runtime
+  PUBLIC dspark_model ${PROMETHEUS_LIBRARY} ${UCP_LIBRARY} ${UCS_LIBRARY} PRIVATE Boost::headers OpenSSL::SSL)
+target_include_directories(dspark_runtime SYSTEM PUBLIC ${PROMETHEUS_INCLUDE_DIR} ${UCX_INCLUDE_DIR} PRIVATE ${XXHASH_INCLUDE_DIR})
 dspark_precompile(dspark_runtime)
