@@ -46,6 +46,7 @@ void plan_generation(const Experiment& experiment, int ranks, ResultJson& json) 
     MemoryUse drafter_use;
     if (setup.drafts > 0 && !experiment.drafts_remotely()) {
       const DrafterSpec drafter(prepared.drafter_setup(options), *prepared.drafter_config, {rank, ranks});
+      if (options.device == DeviceKind::kCuda) drafter.check_gpu_limits();
       drafter_use = drafter.memory(drafter.setup.runtime.tokens_in_cache_pages());
       groups.push_back(drafter.reduction_limits());
     }

@@ -21,6 +21,7 @@
 #include "model/drafter/drafter_config.h"
 #include "python/native/shared_drafter.h"
 #include "runtime/drafter/dense_probabilities.h"
+#include "runtime/drafter/drafter_options.h"
 
 namespace dspark::python {
 namespace {
@@ -155,9 +156,9 @@ nb::list distributions(const LazyDraft& draft) {
 }
 
 nb::tuple read_tap_config(const Path& path) {
-  const DrafterConfig config = read_drafter_config(find_model(path));
-  return nb::make_tuple(name_of(config.tap_kind.value_or(TapKind::kPrefix)), config.tap_layers, config.tap_width,
-                        config.vocabulary);
+  const DrafterOptions options{.path = find_model(path)};
+  const DrafterConfig config = read_drafter_config(options.path);
+  return nb::make_tuple(name_of(options.tap_kind(config)), config.tap_layers, config.tap_width, config.vocabulary);
 }
 
 /// A method of a request, under its drafter's lock.

@@ -56,7 +56,6 @@ void fit_cache_to_page_tables(DrafterSetup& setup, int tables) {
 
 Shard checked(Shard shard, const DrafterSetup& setup, const DrafterConfig& config) {
   const auto& [options, runtime] = setup;
-  check_range("drafter.tokens", options.tokens.value_or(0), 0, kMaxDraftTokens);
   check_range("drafter.window", options.window.value_or(1), 1, kNoWindow);
   check_range("runtime.max_batch", runtime.max_batch, 1, kMaxBatch);
   check_range("runtime.prefill_rows", runtime.prefill_rows, 1, kMaxPrefillRows);

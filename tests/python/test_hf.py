@@ -340,6 +340,12 @@ def test_the_capture_command_refuses_a_drafter_that_it_cannot_feed(fitting_case,
         capture.run(SimpleNamespace(drafter=tmp_path, max_new_tokens=1))
 
 
+def test_the_capture_command_does_not_guess_which_of_kimi_k3s_streams_a_drafter_reads(pytestconfig):
+    drafter = pytestconfig.rootpath / "configs/kimi-k3-dspark-radixark"
+    with pytest.raises(dspark.InputError, match="which of Kimi K3's two streams"):
+        capture.run(SimpleNamespace(drafter=drafter, max_new_tokens=1))
+
+
 @pytest.mark.parametrize("name", ["gpu", "cuda:99"])
 def test_the_capture_command_refuses_a_device_that_is_not_there(name):
     with pytest.raises(dspark.InputError, match=f"--device {name}"):

@@ -102,6 +102,15 @@ TEST_F(PlanCommand, SaysThatARemoteDrafterNeedsALocalConfig) {
   EXPECT_THAT(run(command).err, HasSubstr("plan does not ask generate.remote_drafter"));
 }
 
+TEST_F(PlanCommand, RefusesAGenerationWhoseDrafterNoGpuCanRun) {
+  const std::filesystem::path experiment = ConformanceCase::named("k3-small").experiment();
+  nlohmann::json config = JsonValue::read(experiment.parent_path() / "drafter/config.json").raw();
+  config["kv_lora_rank"] = 1024;
+  Argv command = argv("plan", {drafter_with(config.dump()), "--set=runtime.device=cuda"});
+  command[2] = experiment;
+  EXPECT_THAT(run(command).err, HasSubstr("kv_lora_rank is 1024"));
+}
+
 TEST_F(PlanCommand, RefusesWhatCannotRun) {
   const Argv small_cache{"--set=runtime.cache_tokens=64"};
   EXPECT_THAT(refusal(small_cache), HasSubstr("a.safetensors: a context of 70 tokens"));
