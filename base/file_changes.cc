@@ -47,9 +47,7 @@ void refuse_change(const std::string& input) {
 uint64_t file_stamp(const fs::path& file) {
   struct stat status{};
   if (stat(file.c_str(), &status) != 0) return 0;
-  StableHash hash;
-  hash.add(fmt::format("{} {} {}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec));
-  return hash.value();
+  return stable_hash(fmt::format("{} {} {}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec));
 }
 
 void add_mapping(const void* start, size_t bytes, const fs::path& file, uint64_t stamp) {

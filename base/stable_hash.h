@@ -26,6 +26,13 @@ class StableHash {
   uint64_t value_ = 0xCBF29CE484222325;
 };
 
+/// Of one piece of bytes or text.
+uint64_t stable_hash(const auto& piece) {
+  StableHash hash;
+  hash.add(piece);
+  return hash.value();
+}
+
 /// XXH3, for inputs too long for the above. It too may be stored. Pass one piece's hash as the next one's seed.
 uint64_t bulk_hash(std::span<const std::byte> bytes, uint64_t seed = 0);
 

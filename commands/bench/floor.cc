@@ -24,7 +24,8 @@ Cost attention_cost(const AttentionShard& attention, const RoundLoad& load) {
   for (const CacheLayout::Layer& layer : attention.layout.layers()) {
     keys += 1.0 * load.batch * std::min(load.context, layer.mask.reach() + load.block_rows);
   }
-  return {keys * attention.row_bytes(CacheFormat::kBf16), keys * attention.flops_per_key() * load.block_rows};
+  return {keys * attention.layer_bytes_per_token(CacheFormat::kBf16),
+          keys * attention.flops_per_key() * load.block_rows};
 }
 
 }  // namespace

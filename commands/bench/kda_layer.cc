@@ -58,7 +58,7 @@ class KdaChain {
                  .us = 1e3 * times.median() / layers,
                  .bytes = floor.bytes / layers,
                  .floor_us = 1e3 * floor.ms / layers};
-    if (profile) time.profile = profile_of(rank_, work, graph, 0, "launch");
+    if (profile) time.profile = profile_of(rank_, work, graph, 0);
     return time;
   }
 

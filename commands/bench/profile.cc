@@ -222,11 +222,10 @@ Floor floor_of(Rank& rank, const Enqueue& enqueue, int keys, const Ceilings& cei
   return floor;
 }
 
-std::vector<OperationTime> profile_of(Rank& rank, const Enqueue& enqueue, const Work& replay, int keys,
-                                      const char* start) {
+std::vector<OperationTime> profile_of(Rank& rank, const Enqueue& enqueue, const Work& replay, int keys) {
   const std::vector<OperationTime> calls = list_calls(rank, enqueue, keys);
   const std::vector<double> ends = time_truncated_rounds(rank, enqueue, replay, calls.size());
-  std::vector<OperationTime> totals{{.name = start, .calls = 1, .ms = ends[0]}};
+  std::vector<OperationTime> totals{{.name = "launch", .calls = 1, .ms = ends[0]}};
   for (size_t i = 0; i < calls.size(); ++i) {
     auto total = std::ranges::find(totals, calls[i].name, &OperationTime::name);
     if (total == totals.end()) total = totals.insert(total, {.name = calls[i].name});

@@ -20,12 +20,11 @@ struct OperationTime {
 using Enqueue = std::function<void(Operations&, Group&)>;
 
 /// Called by every rank: times each operation of a round whose requests have `keys` keys each. `replay` is the same
-/// round as captured, and `start` names what it does before its first operation.
+/// round as captured.
 ///
 /// Kernels overlap, and events between them would stop that. So an operation's time is how much longer the round takes
 /// up to its end than up to the end of the one before. These times add up to the whole round.
-std::vector<OperationTime> profile_of(Rank& rank, const Enqueue& enqueue, const Work& replay, int keys,
-                                      const char* start);
+std::vector<OperationTime> profile_of(Rank& rank, const Enqueue& enqueue, const Work& replay, int keys);
 
 /// The floor of a round's GEMMs and attention alone. Of the routed experts it counts those that a row chose, once each.
 struct Floor {

@@ -69,9 +69,7 @@ void ReductionTrial::check(bool fused) {
     own.member.device.copy<Bf16>({out.data(), size_.rows, size_.width}, own.epilogue.out);
     own.member.device.wait();
     if (digests.empty()) check_values(out, own.member.rank);
-    StableHash digest;
-    digest.add(std::as_bytes(std::span(out)));
-    digests.push_back(digest.value());
+    digests.push_back(stable_hash(std::as_bytes(std::span(out))));
   }
   digests = world_.gather_all<uint64_t>(digests, Patience::kWhileAlive);
   if (std::ranges::count(digests, digests.front()) != std::ssize(digests)) {

@@ -1,16 +1,18 @@
+#include <nlohmann/json.hpp>
+
 #include "commands/bench/report.h"
+#include "commands/reports/figure_text.h"
 #include "commands/reports/text_table.h"
 
 namespace dspark {
 namespace {
 
-std::string fixed(double value, int digits) { return fmt::format("{:.{}f}", value, digits); }
-
 std::string rounds_text(const std::vector<BenchReport::Round>& rounds) {
   TextTable table({"batch", "context", "step ms", "p99 ms", "call ms", "floor ms", "step / floor"});
   for (const auto& [load, times, floor, plain] : rounds) {
-    table.add({std::to_string(load.batch), std::to_string(load.context), fixed(times.step_ms, 3),
-               fixed(times.p99_ms, 3), fixed(times.call_ms, 3), fixed(floor, 3), fixed(times.step_ms / floor, 3)});
+    table.add({std::to_string(load.batch), std::to_string(load.context), fixed_text(times.step_ms, 3),
+               fixed_text(times.p99_ms, 3), fixed_text(times.call_ms, 3), fixed_text(floor, 3),
+               fixed_text(times.step_ms / floor, 3)});
   }
   return table.text();
 }
@@ -21,10 +23,10 @@ std::string option_text(const std::vector<BenchReport::Round>& rounds, const Dra
   TextTable table(header);
   for (const auto& [load, times, floor, plain] : rounds) {
     const double without = plain.value_or(0);
-    std::vector row{std::to_string(load.batch), std::to_string(load.context), fixed(times.step_ms, 3),
-                    fixed(without, 3), fixed(times.step_ms / without, 3)};
+    std::vector row{std::to_string(load.batch), std::to_string(load.context), fixed_text(times.step_ms, 3),
+                    fixed_text(without, 3), fixed_text(times.step_ms / without, 3)};
     if (const auto& done = times.certification)
-      row.insert(row.end(), {fixed(done->rescored_rows, 1), fixed(done->worst_step_ms, 3)});
+      row.insert(row.end(), {fixed_text(done->rescored_rows, 1), fixed_text(done->worst_step_ms, 3)});
     row.resize(header.size());
     table.add(row);
   }
@@ -34,7 +36,7 @@ std::string option_text(const std::vector<BenchReport::Round>& rounds, const Dra
 std::string fusions_text(const std::vector<FusionTimes>& fusions) {
   TextTable table({"fusion", "rows", "fused us", "plain us"});
   for (const auto& [name, rows, fused, plain] : fusions)
-    table.add({name, std::to_string(rows), fixed(fused, 2), fixed(plain, 2)});
+    table.add({name, std::to_string(rows), fixed_text(fused, 2), fixed_text(plain, 2)});
   return table.text();
 }
 
@@ -43,9 +45,9 @@ std::string profile_text(const std::vector<OperationTime>& profile) {
   for (const OperationTime& op : profile) {
     // An operation that hides behind its neighbours can measure as nothing, or less.
     const auto rate = [&](double amount, double unit) {
-      return amount > 0 && op.ms > 0 ? fixed(amount / op.ms / unit, 0) : "";
+      return amount > 0 && op.ms > 0 ? fixed_text(amount / op.ms / unit, 0) : "";
     };
-    table.add({op.name, std::to_string(op.calls), fixed(1e3 * op.ms, 1), fixed(op.cost.bytes / 1e6, 1),
+    table.add({op.name, std::to_string(op.calls), fixed_text(1e3 * op.ms, 1), fixed_text(op.cost.bytes / 1e6, 1),
                rate(op.cost.bytes, 1e6), rate(op.cost.flops, 1e9)});
   }
   return table.text();
@@ -56,8 +58,8 @@ std::string kda_text(const std::vector<KdaTime>& times) {
   std::string profiles;
   for (const KdaTime& time : times) {
     table.add({std::string(name_of(time.form)), std::to_string(time.rows), std::string(name_of(time.forget_gate)),
-               time.overlap_gates ? "yes" : "no", fixed(time.us, 1), fixed(time.bytes / 1e6, 1),
-               fixed(time.floor_us, 1), fixed(time.us / time.floor_us, 3)});
+               time.overlap_gates ? "yes" : "no", fixed_text(time.us, 1), fixed_text(time.bytes / 1e6, 1),
+               fixed_text(time.floor_us, 1), fixed_text(time.us / time.floor_us, 3)});
     if (time.profile.empty()) continue;
     profiles +=
         fmt::format("\nKDA layers, {}, {} rows:\n{}", name_of(time.form), time.rows, profile_text(time.profile));
@@ -69,8 +71,8 @@ std::string collectives_text(const std::vector<CollectiveTimes>& collectives) {
   TextTable table({"reduction", "ranks", "rows", "fused us", "unfused us"});
   for (const CollectiveTimes& times : collectives) {
     table.add({fmt::format("{}{}", name_of(times.transport), times.streams ? ", as streams of one GPU" : ""),
-               std::to_string(times.ranks), std::to_string(times.rows), fixed(times.fused_us, 2),
-               fixed(times.unfused_us, 2)});
+               std::to_string(times.ranks), std::to_string(times.rows), fixed_text(times.fused_us, 2),
+               fixed_text(times.unfused_us, 2)});
   }
   return table.text();
 }

@@ -35,8 +35,8 @@ RoundTimes time_round(BenchSubject& subject, const RoundLoad& load, int repeats,
   subject.add_details(times, [&] { return Samples(rank.world(), repeats, time_graph).median(); });
   rank.group().wait();
   if (profile) {
-    times.profile = profile_of(
-        rank, [&](Operations& ops, Group& group) { subject.enqueue(ops, group); }, graph, load.context, "launch");
+    times.profile =
+        profile_of(rank, [&](Operations& ops, Group& group) { subject.enqueue(ops, group); }, graph, load.context);
   }
   return times;
 }

@@ -145,9 +145,7 @@ nlohmann::ordered_json to_json(const Experiment& experiment);
 
 /// Depends on the name, not on the order, so that a request draws the same tokens in any batch and after a resume.
 inline uint64_t request_seed(uint64_t seed, const std::string& name) {
-  StableHash hash;
-  hash.add(fmt::format("{}/{}", seed, name));
-  return hash.value();
+  return stable_hash(fmt::format("{}/{}", seed, name));
 }
 
 }  // namespace dspark

@@ -33,6 +33,18 @@ class ShutdownHook {
   Action action_;
 };
 
+/// Sets a hook's action for as long as it lives.
+class ShutdownGuard {
+ public:
+  ShutdownGuard(ShutdownHook& hook, ShutdownHook::Action action) : hook_(hook) { hook_.set(std::move(action)); }
+  ShutdownGuard(const ShutdownGuard&) = delete;
+  ShutdownGuard& operator=(const ShutdownGuard&) = delete;
+  ~ShutdownGuard() { hook_.set(nullptr); }
+
+ private:
+  ShutdownHook& hook_;
+};
+
 struct FinishedRequest;
 
 struct OutputOptions {

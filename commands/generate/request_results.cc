@@ -8,11 +8,7 @@
 namespace dspark {
 namespace {
 
-uint64_t hash_of(std::span<const int32_t> tokens) {
-  StableHash hash;
-  hash.add(std::as_bytes(tokens));
-  return hash.value();
-}
+uint64_t hash_of(std::span<const int32_t> tokens) { return stable_hash(std::as_bytes(tokens)); }
 
 Spool line_of(ResultJson line, const Prompt& prompt) {
   if (!prompt.group.empty()) line["group"] = prompt.group;

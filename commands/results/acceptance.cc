@@ -25,7 +25,7 @@ int context_end(int context) {
 
 }  // namespace
 
-double confidence_reach(double squared_residuals, double samples) {
+double margin_of_error(double squared_residuals, double samples) {
   const double error = std::sqrt(std::max(squared_residuals, 0.0) / (1 - 1 / samples));
   return error * quantile(boost::math::students_t(std::max(samples - 1, 1.0)), 0.975);
 }
@@ -65,8 +65,8 @@ std::optional<Interval> Acceptance::interval(int draft_tokens) const {
   const double squared_residuals = static_cast<double>(drafts_squared) -
                                    2 * mean * static_cast<double>(rounds_by_drafts) +
                                    mean * mean * static_cast<double>(rounds_squared);
-  const double reach = confidence_reach(squared_residuals, effective_requests) / all;
-  return Interval{std::max(length() - reach, 1.0), std::min(length() + reach, 1.0 + draft_tokens)};
+  const double margin = margin_of_error(squared_residuals, effective_requests) / all;
+  return Interval{std::max(length() - margin, 1.0), std::min(length() + margin, 1.0 + draft_tokens)};
 }
 
 ResultJson to_json(const Acceptance& acceptance, int draft_tokens) {

@@ -21,7 +21,7 @@ struct Interval {
 
 /// Half the width of a 95% interval, from the squared residuals of a mean, and Kish's effective number of samples,
 /// which sets the bias correction and Student's t.
-double confidence_reach(double squared_residuals, double samples);
+double margin_of_error(double squared_residuals, double samples);
 
 /// Counts of rounds: one request's, by `add_round`, or those of many, by `add_request`.
 struct Acceptance {

@@ -237,7 +237,7 @@ void Journal::run(ShutdownHook& shutdown_hook, const ResultJson& facts, const st
     if (!imported_.empty()) warn("the step times and the mean batch leave out the requests that had no journal");
   }
 
-  shutdown_hook.set([this](const std::string& reason) { stop(reason); });
+  const ShutdownGuard guard(shutdown_hook, [this](const std::string& reason) { stop(reason); });
   try {
     {
       const std::scoped_lock lock(mutex_);
@@ -253,10 +253,8 @@ void Journal::run(ShutdownHook& shutdown_hook, const ResultJson& facts, const st
     work();
   } catch (const std::exception& error) {
     stop(error.what());
-    shutdown_hook.set(nullptr);
     throw;
   }
-  shutdown_hook.set(nullptr);
 }
 
 void Journal::add(std::vector<FinishedRequest> requests, const RequestFiles& files) {

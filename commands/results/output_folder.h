@@ -2,12 +2,12 @@
 
 #include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "commands/experiment/job.h"
 #include "commands/experiment/result_json.h"
+#include "commands/results/spool.h"
 
 namespace dspark {
 
@@ -38,7 +38,7 @@ class OutputFolder {
  private:
   std::filesystem::path folder_;
   std::filesystem::path lock_file_;
-  std::unique_ptr<FILE, int (*)(FILE*)> lock_{nullptr, &std::fclose};
+  OpenFile lock_{nullptr, &std::fclose};
 };
 
 }  // namespace dspark

@@ -16,20 +16,6 @@
 namespace dspark {
 namespace {
 
-/// Has the clients told if the job is ended from another thread, as when a rank is lost.
-class ShutdownGuard {
- public:
-  ShutdownGuard(ShutdownHook& shutdown_hook, Server& server) : shutdown_hook_(shutdown_hook) {
-    shutdown_hook_.set([&server](const std::string& /*reason*/) { server.shut_down(); });
-  }
-  ShutdownGuard(const ShutdownGuard&) = delete;
-  ShutdownGuard& operator=(const ShutdownGuard&) = delete;
-  ~ShutdownGuard() { shutdown_hook_.set(nullptr); }
-
- private:
-  ShutdownHook& shutdown_hook_;
-};
-
 void reload(Drafter& drafter, const std::filesystem::path& folder, ServiceMetrics& metrics) {
   const Stopwatch stopwatch;
   try {
@@ -65,7 +51,8 @@ void run_serve(const Experiment& experiment, Job& job) {
   setup.drafter.client_share = options.client_cache_share;
   LocalDrafter shard(setup, job.world);
   run_on_driver_rank(shard, job.world, [&](Drafter& drafter) {
-    const ShutdownGuard guard(job.shutdown_hook, *server);
+    // The clients are told if the job is ended from another thread, as when a rank is lost.
+    const ShutdownGuard guard(job.shutdown_hook, [&](const std::string& /*reason*/) { server->shut_down(); });
     ServiceMetrics& metrics = server->metrics();
     metrics.cache_tokens.Set(static_cast<double>(shard.cache_tokens()));
     address_file->write(server->address());

@@ -35,8 +35,8 @@ std::optional<PairedDifference> paired_difference(const RequestTallies& first, c
   }
   PairedDifference difference{accepted[1] / rounds[1] - accepted[0] / rounds[0]};
   if (squared_shares < 1) {
-    const double reach = confidence_reach(squared_residuals, 1 / squared_shares);
-    difference.interval = {difference.mean - reach, difference.mean + reach};
+    const double margin = margin_of_error(squared_residuals, 1 / squared_shares);
+    difference.interval = {difference.mean - margin, difference.mean + margin};
   }
   return difference;
 }

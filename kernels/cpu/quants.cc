@@ -12,15 +12,19 @@ namespace {
 
 float value_of(E4m3 quant) { return kE4m3Values[quant.bits]; }
 
+float largest_magnitude(std::span<const float> values) {
+  float largest = 0;
+  for (const float value : values) largest = std::max(largest, std::abs(value));
+  return largest;
+}
+
 /// Calls `visit(index, run, largest magnitude)` for each run of `values`.
 template <class T, class Visit>
 void for_each_run(std::span<T> values, Visit visit) {
   for (int index = 0; index * kScaleRun < std::ssize(values); ++index) {
     const std::span<T> rest = values.subspan(index * kScaleRun);
     const std::span<T> run = rest.first(std::min<size_t>(rest.size(), kScaleRun));
-    float largest = 0;
-    for (const float value : run) largest = std::max(largest, std::abs(value));
-    visit(index, run, largest);
+    visit(index, run, largest_magnitude(run));
   }
 }
 
@@ -77,9 +81,7 @@ void write_cached(std::span<const float> values, KvRow row, int part, CacheForma
     write_rounded(values, row.values(part));
     return;
   }
-  float largest = 0;
-  for (const float value : values) largest = std::max(largest, std::abs(value));
-  const float scale = row.scale(part) = cache_scale(largest);
+  const float scale = row.scale(part) = cache_scale(largest_magnitude(values));
   std::ranges::transform(values, row.quants(part), [&](float value) { return to_e4m3(value / scale); });
 }
 
@@ -90,7 +92,7 @@ void decode(KvRow row, CacheFormat format, std::span<float> out) {
   }
   for (const int part : {KvRow::kKey, KvRow::kValue}) {
     for (int i = 0; i < row.head_dim; ++i) {
-      out[part * row.head_dim + i] = to_float(to_bf16(kE4m3Values[row.quants(part)[i].bits] * row.scale(part)));
+      out[part * row.head_dim + i] = to_float(to_bf16(value_of(row.quants(part)[i]) * row.scale(part)));
     }
   }
 }

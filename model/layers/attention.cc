@@ -39,7 +39,7 @@ AttentionActivations AttentionShard::allocate(Arena& arena, int rows, bool batch
 CacheLayerSpec AttentionShard::cache_layer(int place, CacheFormat format) const {
   const auto* gqa = std::get_if<GqaShard>(&kind);
   CacheLayerSpec spec{.heads = gqa != nullptr ? gqa->groups.kv_heads() : 1};
-  spec.row_bytes = static_cast<int>(row_bytes(format) / spec.heads);
+  spec.row_bytes = static_cast<int>(layer_bytes_per_token(format) / spec.heads);
   if (const int reach = layout.layers()[place].mask.reach(); reach != kNoWindow) spec.window = reach;
   return spec;
 }
@@ -52,8 +52,8 @@ int AttentionShard::kv_width() const {
   return std::visit([](const auto& shard) { return shard.kv_width(); }, kind);
 }
 
-int64_t AttentionShard::row_bytes(CacheFormat format) const {
-  return std::visit([&](const auto& shard) { return shard.token_bytes(format); }, kind);
+int64_t AttentionShard::layer_bytes_per_token(CacheFormat format) const {
+  return std::visit([&](const auto& shard) { return shard.layer_bytes_per_token(format); }, kind);
 }
 
 int AttentionShard::value_width() const {

@@ -32,8 +32,10 @@ struct AttentionShard {
   Range heads() const;
   /// The keys and values that one layer projects for one token, and their size in the cache.
   int kv_width() const;
-  int64_t row_bytes(CacheFormat format) const;
-  int64_t bytes_per_token(CacheFormat format) const { return std::ssize(layout.layers()) * row_bytes(format); }
+  int64_t layer_bytes_per_token(CacheFormat format) const;
+  int64_t bytes_per_token(CacheFormat format) const {
+    return std::ssize(layout.layers()) * layer_bytes_per_token(format);
+  }
   /// The width of o_proj's input.
   int value_width() const;
   /// The work of one layer, for one block row.

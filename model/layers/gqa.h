@@ -32,7 +32,9 @@ struct GqaShard {
   void add_weights(std::span<const LayerTable> layers) const;
   GqaActivations allocate(Arena& arena, int rows, bool batch_invariant) const;
   GqaCache cache(const CacheMemory& memory) const { return {memory, groups.kv_heads(), head_dim}; }
-  int token_bytes(CacheFormat stored) const { return groups.kv_heads() * cache({.format = stored}).row_bytes(); }
+  int layer_bytes_per_token(CacheFormat stored) const {
+    return groups.kv_heads() * cache({.format = stored}).row_bytes();
+  }
   int kv_width() const { return 2 * groups.kv_heads() * head_dim; }
   int value_width() const { return heads.size() * head_dim; }
   int64_t flops_per_key() const { return int64_t{4} * value_width(); }

@@ -8,9 +8,10 @@ namespace dspark {
 namespace {
 
 /// What the delta rule reads besides its projections, in fp32.
-void add_kda_parameters(const LayerTable& layer, const KdaConfig& kda, const KdaShard& shape) {
+void add_kda_parameters(const LayerTable& layer, const KdaShard& shard) {
+  const KdaConfig& kda = shard.config;
   const int total = kda.heads * kda.width;
-  const Axis channels = part(total, shape.channels);
+  const Axis channels = part(total, shard.channels);
   std::vector<Slice> taps;
   for (const char* module : {"self_attn.q_conv1d", "self_attn.k_conv1d", "self_attn.v_conv1d"}) {
     taps.push_back({layer.weight(module), channels, whole(kConvolutionTaps), true, {{total, 1, kConvolutionTaps}}});
@@ -19,29 +20,30 @@ void add_kda_parameters(const LayerTable& layer, const KdaConfig& kda, const Kda
   layer.add_floats("dt_bias", {{{layer.prefix + "self_attn.dt_bias"}, {}, channels}});
   // K3 pads its 96 values with zeros.
   const Shapes per_head{{1, 1, kda.heads, 1}, {kda.heads}, {round_up(kda.heads, 128)}};
-  layer.add_floats("A_log", {{{layer.prefix + "self_attn.A_log"}, {}, part(kda.heads, shape.heads), false, per_head}});
+  layer.add_floats("A_log", {{{layer.prefix + "self_attn.A_log"}, {}, part(kda.heads, shard.heads), false, per_head}});
   layer.add_floats("o_norm", {vector_slice(layer.weight("self_attn.o_norm"), kda.width)});
 }
 
-void add_kda_gates(const LayerTable& layer, const KdaConfig& kda, const KdaShard& shape) {
+void add_kda_gates(const LayerTable& layer, const KdaShard& shard) {
+  const KdaConfig& kda = shard.config;
   const Axis hidden = whole(layer.hidden);
   const Axis rank = whole(kda.width);
-  const Axis channels = part(kda.heads * kda.width, shape.channels);
+  const Axis channels = part(kda.heads * kda.width, shard.channels);
   WeightSpec gates{.name = "gates_proj", .layer = layer.index};
-  if (shape.low_rank_gate) {
+  if (shard.low_rank_gate) {
     gates.slices.push_back({layer.weight("self_attn.g_a_proj"), rank, hidden});
     layer.add("g_b_proj", {{layer.weight("self_attn.g_b_proj"), channels, rank}});
   } else {
     gates.slices.push_back({layer.weight("self_attn.g_proj"), channels, hidden});
   }
-  gates.slices.push_back({layer.weight("self_attn.b_proj"), part(kda.heads, shape.heads), hidden});
+  gates.slices.push_back({layer.weight("self_attn.b_proj"), part(kda.heads, shard.heads), hidden});
 
   layer.add("f_b_proj", {{layer.weight("self_attn.f_b_proj"), channels, rank}});
-  if (shape.low_rank_forget) {
+  if (shard.low_rank_forget) {
     gates.slices.push_back({layer.weight("self_attn.f_a_proj"), rank, hidden});
   } else {
     layer.add("f_a_proj", {{layer.weight("self_attn.f_a_proj"), rank, hidden, true}});
-    gates.composed = {.rows = shape.forget.size(), .left = "f_b_proj", .right = "f_a_proj"};
+    gates.composed = {.rows = shard.forget.size(), .left = "f_b_proj", .right = "f_a_proj"};
   }
   layer.table.push_back(gates);
 }
@@ -69,20 +71,20 @@ void KdaShard::add_weights(const LayerTable& layer) const {
     qkv.push_back({layer.weight(module), own, hidden});
   }
   layer.add("qkv_proj", qkv, format);
-  add_kda_gates(layer, config, *this);
-  add_kda_parameters(layer, config, *this);
+  add_kda_gates(layer, *this);
+  add_kda_parameters(layer, *this);
   own.padding = padding;
   layer.add("o_proj", {{layer.weight("self_attn.o_proj"), hidden, own}}, format);
 }
 
-KdaActivations KdaActivations::allocate(Arena& arena, const KdaShard& shape, int rows) {
+KdaActivations KdaActivations::allocate(Arena& arena, const KdaShard& shard, int rows) {
   const auto of_width = [&](int cols) { return arena.matrix<Bf16>(rows, cols); };
-  const int channels = shape.channels.size();
+  const int channels = shard.channels.size();
   return {.qkv = of_width(3 * channels),
-          .gates = of_width(shape.forget.end),
-          .forget = of_width(shape.low_rank_forget ? channels : 0),
-          .gate = of_width(shape.low_rank_gate ? channels : 0),
-          .values = of_width(shape.padding + channels)};
+          .gates = of_width(shard.forget.end),
+          .forget = of_width(shard.low_rank_forget ? channels : 0),
+          .gate = of_width(shard.low_rank_gate ? channels : 0),
+          .values = of_width(shard.padding + channels)};
 }
 
 KdaActivations KdaActivations::first_rows(int rows) const {
@@ -91,27 +93,27 @@ KdaActivations KdaActivations::first_rows(int rows) const {
   return a;
 }
 
-Kda::Kda(const KdaShard& shape, const Weights& weights, int layer, int place, float epsilon)
-    : shape_(shape),
+Kda::Kda(const KdaShard& shard, const Weights& weights, int layer, int place, float epsilon)
+    : shard_(shard),
       to_qkv_(weights.linear("qkv_proj", layer)),
       to_gates_(weights.linear("gates_proj", layer)),
       to_forget_(weights.linear("f_b_proj", layer)),
-      to_gate_(weights.linear_if(shape.low_rank_gate, "g_b_proj", layer)),
+      to_gate_(weights.linear_if(shard.low_rank_gate, "g_b_proj", layer)),
       rule_{.layer = place,
             .convolution = weights.floats("conv1d", layer),
             .forget_bias = weights.floats("dt_bias", layer).data,
             .log_rates = weights.floats("A_log", layer).data,
-            .lower_bound = shape.config.lower_bound,
+            .lower_bound = shard.config.lower_bound,
             .norm_weight = weights.floats("o_norm", layer).data,
             .norm_epsilon = epsilon},
       output_(weights.linear("o_proj", layer)) {}
 
 void Kda::project(Operations& ops, const Activation<Bf16>& in, const KdaActivations& a) const {
   std::vector<Linear> gates{{in, to_gates_, a.gates}};
-  if (shape_.low_rank_forget) gates.push_back({a.gates.columns(shape_.forget), to_forget_, a.forget});
-  if (shape_.low_rank_gate) gates.push_back({a.gates.columns(shape_.gate), to_gate_, a.gate});
+  if (shard_.low_rank_forget) gates.push_back({a.gates.columns(shard_.forget), to_forget_, a.forget});
+  if (shard_.low_rank_gate) gates.push_back({a.gates.columns(shard_.gate), to_gate_, a.gate});
   const Linear qkv{in, to_qkv_, a.qkv};
-  if (shape_.overlap_gates) {
+  if (shard_.overlap_gates) {
     ops.run(Overlap{gates, [&] {
                       if (in.fp8) ops.run(Quantise{in, in.fp8});
                       ops.run(qkv);
@@ -130,10 +132,10 @@ void Kda::forward(Operations& ops, const KdaPass& pass, const Activation<Bf16>& 
   rule.segments = pass.segments;
   rule.memory = pass.memory;
   rule.qkv = a.qkv;
-  rule.forget = shape_.low_rank_forget ? a.forget : a.gates.columns(shape_.forget);
-  rule.beta = a.gates.columns(shape_.beta);
-  rule.gate = shape_.low_rank_gate ? a.gate : a.gates.columns(shape_.gate);
-  rule.out = a.values.columns({shape_.padding, a.values.cols});
+  rule.forget = shard_.low_rank_forget ? a.forget : a.gates.columns(shard_.forget);
+  rule.beta = a.gates.columns(shard_.beta);
+  rule.gate = shard_.low_rank_gate ? a.gate : a.gates.columns(shard_.gate);
+  rule.out = a.values.columns({shard_.padding, a.values.cols});
   ops.run(rule);
   ops.run(Linear{a.values, output_, out});
 }

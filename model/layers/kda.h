@@ -57,7 +57,7 @@ struct KdaPass {
 };
 
 struct KdaActivations {
-  static KdaActivations allocate(Arena& arena, const KdaShard& shape, int rows);
+  static KdaActivations allocate(Arena& arena, const KdaShard& shard, int rows);
   KdaActivations first_rows(int rows) const;
 
   Matrix<Bf16> qkv;
@@ -71,7 +71,7 @@ struct KdaActivations {
 class Kda {
  public:
   /// `place` counts the KDA layers before it.
-  Kda(const KdaShard& shape, const Weights& weights, int layer, int place, float epsilon);
+  Kda(const KdaShard& shard, const Weights& weights, int layer, int place, float epsilon);
 
   /// `out` is this rank's term of the output. With overlapped gates, it writes `in`'s FP8 form itself.
   void forward(Operations& ops, const KdaPass& pass, const Activation<Bf16>& in, const KdaActivations& a,
@@ -80,7 +80,7 @@ class Kda {
  private:
   void project(Operations& ops, const Activation<Bf16>& in, const KdaActivations& a) const;
 
-  KdaShard shape_;
+  KdaShard shard_;
   Weight to_qkv_;
   Weight to_gates_;
   Weight to_forget_;

@@ -33,7 +33,7 @@ struct MlaShard {
   void add_weights(std::span<const LayerTable> layers) const;
   MlaActivations allocate(Arena& arena, int rows, bool batch_invariant) const;
   LatentCache cache(const CacheMemory& memory) const { return {memory, own.latent_rank, own.rope_dim}; }
-  int token_bytes(CacheFormat stored) const { return cache({.format = stored}).row_bytes(); }
+  int layer_bytes_per_token(CacheFormat stored) const { return cache({.format = stored}).row_bytes(); }
   int kv_width() const { return own.latent_rank + own.rope_dim; }
   int value_width() const { return own.heads * own.value_dim; }
   /// A cache row is multiplied once whole, as a key, and once more without its rotated part, as a value.

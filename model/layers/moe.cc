@@ -47,19 +47,19 @@ void MoeShard::add_weights(const LayerTable& layer) const {
   layer.add("routed_expert_up_proj", {{routed("up_proj"), hidden, part(config.latent, latent)}});
 }
 
-MoeActivations MoeActivations::allocate(Arena& arena, const MoeShard& shape, int hidden, int rows) {
-  const MoeConfig& config = shape.config;
+MoeActivations MoeActivations::allocate(Arena& arena, const MoeShard& shard, int hidden, int rows) {
+  const MoeConfig& config = shard.config;
   const int choices = rows * config.per_token;
   const int latent = padded(config.latent);
   return {.scores = arena.matrix<float>(rows, config.experts),
           .choices = arena.matrix<Choice>(rows, config.per_token),
-          .starts = arena.array<int32_t>(shape.experts.size() + 1),
+          .starts = arena.array<int32_t>(shard.experts.size() + 1),
           .experts = MlpActivations::allocate(arena, choices, padded(config.expert_width)),
           .expert_rows = arena.matrix<Bf16>(choices, latent > 0 ? latent : hidden),
           .latent = arena.matrix<Bf16>(rows, latent),
           .normed_latent = arena.matrix<Bf16>(rows, latent),
           .routed = arena.matrix<Bf16>(rows, hidden),
-          .shared = MlpActivations::allocate(arena, rows, padded(shape.shared))};
+          .shared = MlpActivations::allocate(arena, rows, padded(shard.shared))};
 }
 
 MoeActivations MoeActivations::first_rows(int rows) const {
@@ -71,16 +71,16 @@ MoeActivations MoeActivations::first_rows(int rows) const {
   return a;
 }
 
-Moe::Moe(const MoeShard& shape, const Weights& weights, int layer, GateFunction gate, float epsilon)
-    : config_(shape.config),
-      own_experts_(shape.experts),
+Moe::Moe(const MoeShard& shard, const Weights& weights, int layer, GateFunction gate, float epsilon)
+    : config_(shard.config),
+      own_experts_(shard.experts),
       router_(weights.matrix("router", layer).first_rows(config_.experts)),
       bias_(weights.floats("router_bias", layer).data),
       experts_{weights.linear("experts_gate_up", layer), weights.linear("experts_down", layer), gate},
       shared_{weights.linear("gate_up_proj", layer), weights.linear("down_proj", layer), gate},
       to_latent_(weights.linear_if(config_.latent > 0, "routed_expert_down_proj", layer)),
       latent_norm_{weights.matrix_if(config_.latent > 0, "routed_expert_norm", layer).data, config_.latent, epsilon},
-      latent_columns_{shape.latent.begin, shape.latent.begin + padded(shape.latent)},
+      latent_columns_{shard.latent.begin, shard.latent.begin + padded(shard.latent)},
       from_latent_(weights.linear_if(config_.latent > 0, "routed_expert_up_proj", layer)) {}
 
 void Moe::forward(Operations& ops, Group& group, const Rows& rows, Matrix<const Bf16> in, const MoeActivations& a,

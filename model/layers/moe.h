@@ -45,7 +45,7 @@ struct MoeShard {
 };
 
 struct MoeActivations {
-  static MoeActivations allocate(Arena& arena, const MoeShard& shape, int hidden, int rows);
+  static MoeActivations allocate(Arena& arena, const MoeShard& shard, int hidden, int rows);
   MoeActivations first_rows(int rows) const;
 
   Matrix<float> scores;
@@ -65,7 +65,7 @@ struct MoeActivations {
 /// A mixture of experts. Every rank routes every row, and runs the experts that it holds.
 class Moe {
  public:
-  Moe(const MoeShard& shape, const Weights& weights, int layer, GateFunction gate, float epsilon);
+  Moe(const MoeShard& shard, const Weights& weights, int layer, GateFunction gate, float epsilon);
 
   /// `out` is this rank's term of the output.
   void forward(Operations& ops, Group& group, const Rows& rows, Matrix<const Bf16> in, const MoeActivations& a,

@@ -88,7 +88,7 @@ int64_t WeightSpec::bytes() const {
 
 int64_t bytes_of(const WeightTable& table) {
   int64_t total = 0;
-  for (const WeightSpec& entry : table) total += entry.borrowed != nullptr ? 0 : entry.bytes();
+  for (const WeightSpec& entry : table) total += entry.in_place != nullptr ? 0 : entry.bytes();
   return total;
 }
 

@@ -107,7 +107,7 @@ struct WeightSpec {
   /// Whether the caller supplies the rows, so that none are loaded.
   bool lent = false;
   /// The caller's rows on the device, if they are read where they lie.
-  const Bf16* borrowed = nullptr;
+  const Bf16* in_place = nullptr;
 
   int rows() const;
   int cols() const { return slices.front().held_cols().room(); }

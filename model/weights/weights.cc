@@ -61,8 +61,8 @@ Weights::Weights(WeightTable table, Device& device) : table_(std::move(table)), 
       held.weight.scales = arena_.array<ScaleWord>(held.weight.scale_words());
     } else {
       // Nothing writes to borrowed rows.
-      held.matrix = entry.borrowed != nullptr
-                        ? Matrix<Bf16>{const_cast<Bf16*>(entry.borrowed), entry.rows(), entry.cols()}
+      held.matrix = entry.in_place != nullptr
+                        ? Matrix<Bf16>{const_cast<Bf16*>(entry.in_place), entry.rows(), entry.cols()}
                         : arena_.matrix<Bf16>(entry.rows(), entry.cols());
       held.weight.data = held.matrix.data;
     }

@@ -67,7 +67,7 @@ void borrow_where_possible(DrafterSpec& spec, const Device& device) {
     const bool is_aligned = reinterpret_cast<uintptr_t>(rows.data) % (kVectorWidth * sizeof(Bf16)) == 0;
     const bool has_layout = rows.rows == entry.rows() && rows.width == entry.cols() && rows.stride() == rows.width;
     if (is_there && is_aligned && has_layout && rows.type == FloatType::kBf16) {
-      entry.borrowed = static_cast<const Bf16*>(rows.data);
+      entry.in_place = static_cast<const Bf16*>(rows.data);
     }
   });
 }
@@ -76,7 +76,7 @@ void copy_lent_rows(const DrafterSpec& spec, const Weights& weights, Device& dev
   // A stage pins as much host memory as it has rows.
   constexpr int kStageRows = 4096;
   for_each_loan(spec, [&](const WeightSpec& entry, const BorrowedRows& lent, const char* /*what*/) {
-    if (entry.borrowed != nullptr) return;
+    if (entry.in_place != nullptr) return;
     const Taps rows = rows_of(lent, spec.shape.vocabulary);
     const Matrix<const Bf16> held = weights.matrix(entry.name);
     const Matrix<Bf16> copy{const_cast<Bf16*>(held.data), held.rows, held.cols};

@@ -102,9 +102,13 @@ void DrafterEngine::enqueue(const DeviceStep& step, Operations& ops, Group& grou
   emit(step, shape, ops);
 }
 
+BlockPlan DrafterEngine::block_plan(PassShape shape) const {
+  return cache().block_plan(shape.requests, shape.requests * spec().block_rows());
+}
+
 DrafterBatch DrafterEngine::batch_of(PassShape shape) const {
   return {.context = {shape.rows, plan_.context_positions, cache().context_slots()},
-          .blocks = Blocks::of(cache().block_plan(shape.requests, shape.requests * spec().block_rows()), plan_.tokens),
+          .blocks = Blocks::of(block_plan(shape), plan_.tokens),
           .drafts = spec().draft_tokens(),
           .samplers = shape.samples ? plan_.samplers : nullptr,
           .candidates = {plan_.candidates.data, plan_.candidates.rows, shape.requests}};
@@ -117,7 +121,7 @@ void DrafterEngine::prepare(const DeviceStep& step, Range rows, PassShape shape,
   plan.tables = step.tables;
   plan.context = Range{0, shape.rows}.moved(rows.begin);
   plan.context_slots = cache().context_slots();
-  plan.blocks = cache().block_plan(shape.requests, shape.requests * spec().block_rows());
+  plan.blocks = block_plan(shape);
   plan.candidates = batch_of(shape).candidates;
   ops.run(plan);
 }
@@ -130,7 +134,7 @@ void DrafterEngine::forward(PassShape shape, Operations& ops, Group& group) cons
 
 void DrafterEngine::emit(const DeviceStep& step, PassShape shape, Operations& ops) const {
   const DrafterBatch batch = batch_of(shape);
-  const BlockPlan blocks = cache().block_plan(shape.requests, batch.blocks.rows.count);
+  const BlockPlan blocks = block_plan(shape);
   EmitDrafts emission = model_.heads().emission(batch, activations_.first_rows(blocks.rows));
   emission.requests = step.batch;
   emission.vocabulary = spec().config.vocabulary;

@@ -38,6 +38,7 @@ class DrafterEngine final : public Engine<DrafterSpec> {
   std::vector<PassShape> captured_shapes() const override;
   void enqueue_captured(PassShape shape) const override { forward(shape, rank().device(), rank().group()); }
 
+  BlockPlan block_plan(PassShape shape) const;
   DrafterBatch batch_of(PassShape shape) const;
   /// Takes in the step's `rows`, and plans a pass of this shape over them.
   void prepare(const DeviceStep& step, Range rows, PassShape shape, Operations& ops) const;

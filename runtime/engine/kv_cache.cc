@@ -37,7 +37,7 @@ KvCache::KvCache(const AttentionShard& attention, CacheFormat format, int pages,
       holdings_(device, limits.requests) {
   const CacheLayout& layout = attention.layout;
   const int all_pages = pages * layout.tables();
-  const int64_t layer_bytes = int64_t{all_pages} * kPageSize * attention.row_bytes(format);
+  const int64_t layer_bytes = int64_t{all_pages} * kPageSize * attention.layer_bytes_per_token(format);
   memory_.data = arena_.array<std::byte>(layout.layers_per_page() * layer_bytes);
   memory_.blocks =
       CacheBlocks::dense(all_pages * kPageSize, memory_.layers > 0 ? attention.cache_layer(0, format).row_bytes : 0);

@@ -28,7 +28,7 @@ class BatchScheduler {
   /// From any thread: no request is opened from now on.
   void drain() { is_draining_ = true; }
 
-  /// The steps that `run` has not looked at yet.
+  /// The steps that `run` has not looked at yet. Tests wait on it.
   int64_t waiting() {
     const std::scoped_lock lock(mutex_);
     return std::ssize(inbox_);

@@ -13,6 +13,7 @@
 #include "base/file_marks.h"
 #include "base/host.h"
 #include "base/mapped_file.h"
+#include "base/trimmed.h"
 
 namespace dspark {
 
@@ -66,12 +67,9 @@ void make_default_secret() {
 std::string read_secret(const fs::path& named) {
   constexpr size_t kMaxSecretBytes = 1024;
   constexpr size_t kLeastBytes = 16;
-  constexpr std::string_view kSpace = " \t\r\n";
   const fs::path file = named.empty() ? checked_as_private(default_secret_file()) : named;
   const MappedFile mapped(file);
-  std::string_view text = without_byte_order_mark(mapped.text());
-  text.remove_suffix(text.size() - (text.find_last_not_of(kSpace) + 1));
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  const std::string_view text = trimmed(without_byte_order_mark(mapped.text()));
   if (text.size() < kLeastBytes || text.size() > kMaxSecretBytes) {
     refuse("{}: a secret must have from {} to {} bytes; 'openssl rand -hex 32' prints one", file.string(), kLeastBytes,
            kMaxSecretBytes);

@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "base/trimmed.h"
 
 namespace dspark {
 namespace {
@@ -26,16 +27,10 @@ using Form = Setting::Form;
   refuse("{}: {} {}, but must be {}", setting.origin, setting.key, found, expected);
 }
 
-std::string trimmed(std::string text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  text.erase(text.find_last_not_of(kSpace) + 1);
-  return text.erase(0, text.find_first_not_of(kSpace));
-}
-
 /// A scalar in lower case, without the space around it. Empty for the other forms.
 std::string word_of(const Setting& setting) {
   if (setting.form != Form::kScalar) return {};
-  std::string word = trimmed(setting.values[0]);
+  std::string word(trimmed(setting.values[0]));
   std::ranges::transform(word, word.begin(), [](unsigned char letter) { return std::tolower(letter); });
   return word;
 }
@@ -81,11 +76,11 @@ Integer read_integer(const Setting& setting, const Limits& limits, std::string_v
 
 /// After `--set`, a list arrives as the text "[1, 8]". Brackets are required, because "8,192" could be one number.
 std::vector<std::string> items_of(const Setting& setting) {
-  const std::string word = setting.form == Form::kScalar ? trimmed(setting.values[0]) : "";
+  const std::string word(setting.form == Form::kScalar ? trimmed(setting.values[0]) : "");
   if (!word.starts_with('[') || !word.ends_with(']')) return setting.values;
   std::vector<std::string> items;
   std::istringstream list(word.substr(1, word.size() - 2));
-  for (std::string item; std::getline(list, item, ',');) items.push_back(trimmed(item));
+  for (std::string item; std::getline(list, item, ',');) items.emplace_back(trimmed(item));
   return items;
 }
 

@@ -8,6 +8,7 @@
 #include "kernels/mxfp4_word.h"
 #include "runtime/engine/download.h"
 #include "tests/reference/quantisation.h"
+#include "tests/support/quants.h"
 
 namespace dspark::test {
 namespace {
@@ -28,10 +29,8 @@ int code_at(const uint8_t* row, WeightFormat format, int column) {
 
 double value_of(int code, WeightFormat format, ScaleWord scale, int column) {
   if (format == WeightFormat::kBf16) return std::bit_cast<float>(code << 16);
-  if (format == WeightFormat::kMxfp4) {
-    return std::ldexp(reference::e2m1_value(code), static_cast<int>(scale >> (column % 128 / 32 * 8) & 255) - 127);
-  }
-  return (format == WeightFormat::kFp8 ? reference::e4m3_value(code) : code) * std::bit_cast<float>(scale);
+  if (format == WeightFormat::kMxfp4) return reference::e2m1_value(code) * scale_of(format, scale, column);
+  return (format == WeightFormat::kFp8 ? reference::e4m3_value(code) : code) * scale_of(format, scale, column);
 }
 
 }  // namespace

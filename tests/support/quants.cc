@@ -50,12 +50,12 @@ ScaleWord draw_scales(WeightFormat format, std::mt19937& random, int inputs) {
   return word;
 }
 
+}  // namespace
+
 double scale_of(WeightFormat format, ScaleWord word, int col) {
   if (format != WeightFormat::kMxfp4) return std::bit_cast<float>(word);
   return std::ldexp(1, static_cast<int>(word >> (col % kScaleRun / 32 * 8) & 0xFF) - 127);
 }
-
-}  // namespace
 
 RandomWeight::RandomWeight(Workbench& bench, WeightKind spec, int outputs, int inputs, int groups)
     : values(groups * outputs, inputs), weight{nullptr, outputs, inputs, groups, spec.format, nullptr, spec.tiled} {

@@ -18,6 +18,9 @@ struct WeightKind {
 inline constexpr std::array<WeightKind, 5> kEveryWeightKind{
     {{}, {WeightFormat::kFp8, true}, {WeightFormat::kFp8}, {WeightFormat::kMxfp4}, {WeightFormat::kInt8}}};
 
+/// What multiplies the quantised value in column `col` of a run with this word.
+double scale_of(WeightFormat format, ScaleWord word, int col);
+
 /// Its products with unit noise are of about unit size. Neighbouring scales differ by up to four times.
 struct RandomWeight {
   RandomWeight(Workbench& bench, WeightKind spec, int outputs, int inputs, int groups = 1);

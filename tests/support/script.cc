@@ -27,9 +27,8 @@ void run_script(Drafter& drafter, uint64_t seed, int rounds, std::ostream& out) 
     for (const int end = std::min(round + kRoundsPerRequest, rounds); round < end; ++round) {
       const auto anchor = static_cast<int32_t>(random() % info.vocabulary);
       const Draft draft = drafter.propose(std::array{&std::as_const(request)}, std::array{anchor}).at(0);
-      StableHash probabilities;
-      probabilities.add(std::as_bytes(std::span(draft.probabilities)));
-      out << fmt::format("{} {} {:x}", draft.tokens, draft.confidence, probabilities.value()) << '\n' << std::flush;
+      const uint64_t probabilities = stable_hash(std::as_bytes(std::span(draft.probabilities)));
+      out << fmt::format("{} {} {:x}", draft.tokens, draft.confidence, probabilities) << '\n' << std::flush;
       extend(request, info.tokens + 1);
     }
   }

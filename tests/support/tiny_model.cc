@@ -136,13 +136,13 @@ void add_heads(const Modules& model, const reference::Config& json) {
   }
 }
 
+}  // namespace
+
 TensorMap encoded(const std::map<std::string, TinyTensor>& weights) {
   TensorMap tensors;
   for (const auto& [name, weight] : weights) tensors[name] = float_tensor(weight.type, weight.shape, weight.values);
   return tensors;
 }
-
-}  // namespace
 
 std::vector<float> noise(std::string_view seed, int64_t count, float deviation) {
   // The standard fixes the engine's output, but not that of its distributions.

@@ -11,6 +11,7 @@
 #include "tests/reference/config.h"
 #include "tests/support/files.h"
 #include "tests/support/gqa_config.h"
+#include "tests/support/safetensors_writer.h"
 
 namespace dspark::test {
 
@@ -50,6 +51,9 @@ struct TinyModel {
   std::map<std::string, TinyTensor> target;
   int drafter_shards = 1;
 };
+
+/// As a checkpoint stores them.
+TensorMap encoded(const std::map<std::string, TinyTensor>& weights);
 
 /// A model's drafter and target folders, in the published layout.
 class SavedModel {

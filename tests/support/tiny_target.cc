@@ -47,11 +47,8 @@ TinyTarget::TinyTarget(std::string_view changes) : config(with_changes(kConfig, 
 }
 
 SavedTarget::SavedTarget(const TinyTarget& target) {
-  TensorMap stored;
-  for (const auto& [name, weight] : target.tensors)
-    stored[name] = float_tensor(weight.type, weight.shape, weight.values);
   folder_.write("config.json", target.config);
-  write_checkpoint(path(), stored, 2);
+  write_checkpoint(path(), encoded(target.tensors), 2);
 }
 
 TargetSetup SavedTarget::setup(DeviceKind device) const {

@@ -22,10 +22,10 @@ Acceptance tally(const std::vector<std::vector<int>>& requests) {
   return all;
 }
 
-void expect_interval(const Acceptance& acceptance, double middle, double reach) {
+void expect_interval(const Acceptance& acceptance, double middle, double margin) {
   const Interval interval = acceptance.interval(kDrafts).value();
-  EXPECT_NEAR(interval.low, middle - reach, 1e-6);
-  EXPECT_NEAR(interval.high, middle + reach, 1e-6);
+  EXPECT_NEAR(interval.low, middle - margin, 1e-6);
+  EXPECT_NEAR(interval.high, middle + margin, 1e-6);
 }
 
 TEST(AcceptanceInterval, OfEqualRequestsIsStudentsOverTheirMeans) {
