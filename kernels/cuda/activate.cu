@@ -15,7 +15,7 @@ template <class Value>
 __device__ void write_each_vector(const Activation<Bf16>& out, Value value_at) {
   begin_short_kernel();
   const auto row = static_cast<int>(blockIdx.x);
-  const auto col = static_cast<int>(blockIdx.y * kThreads + threadIdx.x) * kVectorWidth;
+  const int col = own_column();
   store_activation(out, row, col, Floats::of(col < out.cols ? value_at(row, col) : Vector{}));
 }
 

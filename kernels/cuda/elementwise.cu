@@ -11,7 +11,7 @@ constexpr int kThreads = 256;
 template <class Function>
 __global__ void elementwise_kernel(const Elementwise<Function> op) {
   begin_short_kernel();
-  const auto col = static_cast<int>(blockIdx.y * kThreads + threadIdx.x) * kVectorWidth;
+  const int col = own_column();
   if (col >= op.values.cols) return;
   Bf16* values = op.values.row(blockIdx.x) + col;
   const Floats other = Floats::of(load_vector(op.other.row(blockIdx.x) + col));

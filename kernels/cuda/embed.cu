@@ -10,7 +10,7 @@ constexpr int kThreads = 256;
 
 __global__ void embed_kernel(const Embed op) {
   begin_short_kernel();
-  const auto col = static_cast<int>(blockIdx.y * kThreads + threadIdx.x) * kVectorWidth;
+  const int col = own_column();
   if (col >= op.out.cols) return;
   const int32_t token = op.tokens[blockIdx.x];
   if (token == kGivenEmbedding) return;

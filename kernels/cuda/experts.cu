@@ -92,7 +92,7 @@ __global__ __launch_bounds__(kThreads) void place_kernel(const Route op) {
 __global__ __launch_bounds__(kThreads) void dispatch_kernel(const DispatchRows op) {
   begin_short_kernel();
   const auto row = static_cast<int>(blockIdx.x);
-  const auto col = static_cast<int>(blockIdx.y * kThreads + threadIdx.x) * kVectorWidth;
+  const int col = own_column();
   const int place = op.choices.row(row)[blockIdx.z].place;
   if (col < op.in.cols && place != Choice::kElsewhere)
     store_vector(op.out.row(place) + col, load_vector(op.in.row(row) + col));
@@ -100,7 +100,7 @@ __global__ __launch_bounds__(kThreads) void dispatch_kernel(const DispatchRows o
 
 __global__ __launch_bounds__(kThreads) void combine_kernel(const CombineExperts op) {
   begin_short_kernel();
-  const auto col = static_cast<int>(blockIdx.y * kThreads + threadIdx.x) * kVectorWidth;
+  const int col = own_column();
   if (col >= op.out.cols) return;
   Floats sum{};
 #pragma unroll 8

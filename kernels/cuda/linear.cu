@@ -85,7 +85,7 @@ __global__ __launch_bounds__(kWarps* kWarpSize) void linear_kernel(const __grid_
 
 #pragma unroll
   for (int i = 0; i < 2 * kTiles; ++i) {
-    const int token = tokens.begin + 8 * (i / 2) + 2 * quad_lane() + i % 2;
+    const int token = tokens.begin + value_column(i);
     if (token >= tokens.end) continue;
     Bf16* out = op.out.row(token) + group * op.out_group_stride() + output;
     const float first = sums[i / 2][i % 2];

@@ -77,7 +77,7 @@ class OnlineSoftmax {
   __device__ static void mask(float (&scores)[kValues], int row, Range visible) {
 #pragma unroll
     for (int i = 0; i < kValues / 2; ++i) {
-      if (!visible.contains(8 * (i / 2) + 2 * quad_lane() + i % 2)) scores[value_index(row, i)] = -INFINITY;
+      if (!visible.contains(value_column(i))) scores[value_index(row, i)] = -INFINITY;
     }
   }
 

@@ -25,6 +25,9 @@ inline Grid grid_of_vectors(int rows, int cols, int threads) {
   return {dim3(rows, ceil_div(cols, threads * kVectorWidth)), threads};
 }
 
+/// In such a grid, where the thread's vector begins.
+__device__ inline int own_column() { return static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * kVectorWidth; }
+
 // Programmatic dependent launch (PDL): a kernel may start before its predecessor ends. Until `wait_for_predecessor`, it
 // may read only weights and the round's plan, whose writers never let a successor start early. That excludes the plan's
 // candidates, which the heads write. Every kernel started by `launch` calls it, so that the end of one implies the end

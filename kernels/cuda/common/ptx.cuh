@@ -205,6 +205,8 @@ __device__ inline Vector transpose_in_quad(Vector v) { return transpose_in_lanes
 
 /// Among the sums of several mma's side by side: the place of value i of the lane's first or second row.
 __device__ constexpr int value_index(int row, int i) { return 4 * (i / 2) + 2 * row + i % 2; }
+/// The column that this value has.
+__device__ inline int value_column(int i) { return 8 * (i / 2) + 2 * quad_lane() + i % 2; }
 
 __device__ inline float fast_exp2(float x) {
   float y;

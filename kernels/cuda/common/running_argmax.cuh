@@ -16,8 +16,6 @@ class RunningArgmax {
 
   __device__ RunningArgmax(const MarkovChain& op, int first_request) : op_(op), first_request_(first_request) {}
 
-  /// Among the block's requests, that of the lane's value i.
-  __device__ static int place(int i) { return 8 * (i / 2) + 2 * quad_lane() + i % 2; }
   __device__ int request(int place) const { return min(first_request_ + place, op_.base.rows - 1); }
 
   /// `sums` has the base logit plus the bias of the tokens in columns `col` and `col` + 8 of the share.
@@ -30,7 +28,8 @@ class RunningArgmax {
       for (int i = 0; i < kCount; ++i) scores[i] = op_.scale * sums[value_index(row, i)];
       if (op_.logits) {
 #pragma unroll
-        for (int i = 0; i < kCount; ++i) op_.logits.row(request(place(i)))[step * op_.logits.cols + col] = scores[i];
+        for (int i = 0; i < kCount; ++i)
+          op_.logits.row(request(value_column(i)))[step * op_.logits.cols + col] = scores[i];
       }
 #pragma unroll
       for (int i = 0; i < kCount; ++i) leaders_[i].challenge(scores[i], col);
@@ -45,7 +44,7 @@ class RunningArgmax {
       leaders_[i] = {};
       const Candidate best =
           best_of_lanes(leader.col == kNobody ? 0 : make_candidate(leader.score, op_.vocabulary.begin + leader.col), 4);
-      if (quad() == 0) bests[warp()][place(i)] = best;
+      if (quad() == 0) bests[warp()][value_column(i)] = best;
     }
     named_barrier_sync(warps * kWarpSize);
 #pragma unroll 1
