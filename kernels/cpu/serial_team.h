@@ -25,6 +25,14 @@ struct SerialTeam {
     return static_cast<Value>(total);
   }
 
+  static void for_each_of(const auto* values, int count, const auto& visit) {
+    for_each(count, [&](int i) { visit(i, values[i]); });
+  }
+
+  static auto sum_of(const auto* values, int count, const auto& term) {
+    return sum(count, [&](int i) { return term(values[i]); });
+  }
+
   static Candidate max(int count, const auto& term) {
     Candidate best = 0;
     for (int i = 0; i < count; ++i) best = std::max(best, term(i));

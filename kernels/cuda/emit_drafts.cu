@@ -6,10 +6,11 @@
 namespace dspark::cuda {
 namespace {
 
-constexpr int kThreads = 1024;
+constexpr int kThreads = 256;
 
 __device__ float thread_dot(const Bf16* a, const Bf16* b, int width) {
   float sum = 0;
+#pragma unroll 4
   for (auto col = static_cast<int>(threadIdx.x) * kVectorWidth; col < width; col += kThreads * kVectorWidth) {
     sum += Floats::of(load_vector(a + col)).dot(Floats::of(load_vector(b + col)));
   }

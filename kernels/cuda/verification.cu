@@ -11,7 +11,11 @@ namespace {
 constexpr int kThreads = kWarpSize * kWarpSize;
 
 __device__ Candidate best_of(const Bf16* logits, Range tokens) {
-  return BlockTeam{}.max(tokens.size(), [&](int i) { return make_candidate(widen(logits[i]), tokens.begin + i); });
+  const BlockTeam team;
+  Candidate best = 0;
+  team.for_each_of(logits, tokens.size(),
+                   [&](int i, Bf16 logit) { best = max(best, make_candidate(widen(logit), tokens.begin + i)); });
+  return team.best_of_threads(best);
 }
 
 __global__ __launch_bounds__(kThreads) void best_tokens_kernel(const BestTokens op) {
@@ -31,27 +35,37 @@ __global__ __launch_bounds__(kThreads) void softmax_kernel(const Softmax op) {
   const BlockTeam team;
   const int size = op.logits.cols;
   const Bf16* logits = op.logits.row(blockIdx.x);
-  float* weights = op.probabilities.row(blockIdx.x);
+  float* probabilities = op.probabilities.row(blockIdx.x);
   const float highest = score_of(best_of(logits, {0, size}));
-  team.for_each(
-      size, [&](int i) { weights[i] = isfinite(highest) ? expf((widen(logits[i]) - highest) / op.temperature) : NAN; });
-  if (!isfinite(highest)) return;
+  if (!isfinite(highest)) {
+    team.for_each(size, [&](int i) { probabilities[i] = NAN; });
+    return;
+  }
 
-  const auto key_of = [&](int i) { return static_cast<uint32_t>(make_candidate(widen(logits[i]), 0) >> 48); };
-  // A logit has 16 bits, so the highest key at which the tokens still hold enough is found a bit at a time, unsorted.
-  const auto cut = [&](auto wanted, const auto& amount) {
-    uint32_t least = 0;
-    for (uint32_t bit = 0x8000; bit > 0; bit /= 2) {
-      if (team.sum(size, [&](int i) { return key_of(i) >= (least | bit) ? amount(i) : 0; }) >= wanted) least |= bit;
-    }
-    team.for_each(size, [&](int i) { weights[i] = key_of(i) >= least ? weights[i] : 0; });
+  // Each pass weighs the logits again: stored weights would be twice the bytes, and outgrow L2 in a large batch.
+  const float inverse_temperature = 1 / op.temperature;
+  const auto weight_of = [&](Bf16 logit) { return expf((widen(logit) - highest) * inverse_temperature); };
+  const auto sum_from = [&](float lowest, const auto& amount) {
+    return team.sum_of(logits, size, [&](Bf16 logit) { return widen(logit) >= lowest ? amount(logit) : 0; });
   };
-  const auto weight_of = [&](int i) { return weights[i]; };
+  float lowest = -INFINITY;
+  // A logit has 16 bits, so the highest at which the tokens still hold enough is found a bit at a time, unsorted.
+  const auto cut = [&](auto wanted, const auto& amount) {
+    Candidate key = 0;
+    for (Candidate bit = Candidate{1} << 63; bit >> 48 != 0; bit /= 2) {
+      if (sum_from(fmaxf(score_of(key | bit), lowest), amount) >= wanted) key |= bit;
+    }
+    lowest = fmaxf(score_of(key), lowest);
+  };
   const Truncation& kept = op.truncation;
-  if (kept.top_k > 0) cut(kept.top_k, [](int /*token*/) { return 1; });
-  if (kept.top_p < 1) cut(kept.top_p * team.sum(size, weight_of), weight_of);
-  const float total = team.sum(size, [&](int i) { return weights[i] >= kept.min_p ? weights[i] : 0; });
-  team.for_each(size, [&](int i) { weights[i] = weights[i] >= kept.min_p ? weights[i] / total : 0; });
+  if (kept.top_k > 0) cut(kept.top_k, [](Bf16 /*logit*/) { return 1; });
+  if (kept.top_p < 1) cut(kept.top_p * sum_from(lowest, weight_of), weight_of);
+  const auto kept_weight_of = [&](Bf16 logit) {
+    const float weight = weight_of(logit);
+    return widen(logit) >= lowest && weight >= kept.min_p ? weight : 0;
+  };
+  const float share = 1 / team.sum_of(logits, size, kept_weight_of);
+  team.for_each_of(logits, size, [&](int i, Bf16 logit) { probabilities[i] = kept_weight_of(logit) * share; });
 }
 
 __global__ __launch_bounds__(kThreads) void verify_sampled_kernel(const VerifySampled op) {

@@ -29,7 +29,7 @@ struct Sampler {
   /// exp((logit - best) / temperature) in units of 2^-31. Sums of integers do not depend on their order, and even ones
   /// never have a word of all ones, which the Lamport exchange would alter.
   DSPARK_HOST_DEVICE uint64_t weight(float logit, float best) const {
-    const float scaled = (logit - best) / temperature;
+    const float scaled = (logit - best) * (1 / temperature);  // a loop then divides only once
     return scaled > -21 ? 2 * uint64_t{static_cast<uint32_t>(expf(scaled) * 0x1p30F)} : 0;
   }
 };
@@ -81,8 +81,8 @@ struct WeighLogits : SampledStep {
     if (sampler.temperature == 0) return;
     const float best = score_of(best_of(rank, request));
     const Range columns = columns_of(job);
-    const float* values = logits.row(request) + columns.begin;
-    const uint64_t mass = team.sum(columns.size(), [&](int i) { return sampler.weight(values[i], best); });
+    const uint64_t mass = team.sum_of(logits.row(request) + columns.begin, columns.size(),
+                                      [&](float logit) { return sampler.weight(logit, best); });
     if (team.leads()) team.add(mass_of(rank, request), mass);
   }
 };
@@ -101,11 +101,13 @@ struct DrawDrafts : SampledStep {
       if (job % parts() == 0 && team.leads()) winners[request] = support.row(request)[0] = quota.best;
       return;
     }
+    if (quota.places.size() == 0) return;
     const float own_best = score_of(best_of(rank, request));
+    // Nearly all logits lie further below the best than this, and so need no weighing.
+    const float widest_gap = sampler.temperature * logf(0x1.1p31F / static_cast<float>(quota.least_weight));
     const Range columns = columns_of(job);
-    team.for_each(quota.places.size() > 0 ? columns.size() : 0, [&](int i) {
-      const float logit = logits.row(request)[columns.begin + i];
-      if (sampler.weight(logit, own_best) < quota.least_weight) return;
+    team.for_each_of(logits.row(request) + columns.begin, columns.size(), [&](int i, float logit) {
+      if (own_best - logit > widest_gap || sampler.weight(logit, own_best) < quota.least_weight) return;
       const int32_t token = vocabulary.begin + columns.begin + i;
       const auto place = static_cast<int>(team.add(listed[request], 1));
       if (place >= quota.places.size()) return;

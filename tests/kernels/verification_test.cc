@@ -46,12 +46,12 @@ class VerificationOps : public KernelTest {
 };
 
 TEST_P(VerificationOps, FindsTheLowestOfTheBestTokensInAShareAndNoPadding) {
-  Grid logits(2, 5008, -9);
-  logits.at(0, 4000) = logits.at(0, 77) = logits.at(1, 5002) = -2;
-  logits.at(0, 5003) = logits.at(1, 5003) = 0;
+  Grid logits(2, 20'008, -9);
+  logits.at(0, 14'000) = logits.at(0, 7777) = logits.at(1, 20'002) = -2;
+  logits.at(0, 20'003) = logits.at(1, 20'003) = 0;
   const Matrix<Candidate> best = bench().upload<Candidate>({~Candidate{0}, ~Candidate{0}});
-  device().run(BestTokens{bench().upload(logits), {1000, 6003}, best.data});
-  EXPECT_THAT(bench().read(best), ElementsAre(make_candidate(-2, 1077), make_candidate(-2, 6002)));
+  device().run(BestTokens{bench().upload(logits), {1000, 21'003}, best.data});
+  EXPECT_THAT(bench().read(best), ElementsAre(make_candidate(-2, 8777), make_candidate(-2, 21'002)));
 }
 
 TEST_P(VerificationOps, GreedyAcceptsUpToTheFirstWrongDraft) {
@@ -92,7 +92,8 @@ std::vector<double> chances_of(std::span<const double> logits, double temperatur
   keep_if([&](double w, const auto& all) {
     return truncation.top_p == 1 || above(w, all) < truncation.top_p * above(0, all);
   });
-  keep_if([&](double w, const auto& all) { return w >= truncation.min_p * std::ranges::max(all); });
+  const double highest = std::ranges::max(weights);
+  keep_if([&](double w, const auto& /*all*/) { return w >= truncation.min_p * highest; });
   const double total = above(0, weights);
   for (double& weight : weights) weight /= total;
   return weights;
@@ -107,6 +108,14 @@ TEST_P(VerificationOps, SoftmaxAppliesTopKThenTopPThenMinP) {
     const std::vector<float> actual = softmax(logits, 0.75, truncations[t]);
     for (int i = 0; i < logits.cols; ++i) ASSERT_NEAR(actual[i], expected[i], 1e-4 * expected[i]) << t << ", " << i;
   }
+}
+
+// A GPU's threads then load several logits at once.
+TEST_P(VerificationOps, SoftmaxTakesALargeVocabulary) {
+  const Grid logits = Grid::noise(1, 20'011, 1, 3);
+  const std::vector<double> expected = chances_of(logits.values, 0.75, {});
+  const std::vector<float> actual = softmax(logits, 0.75, {});
+  for (int i = 0; i < logits.cols; ++i) ASSERT_NEAR(actual[i], expected[i], 1e-4 * expected[i]) << i;
 }
 
 /// Takes one path through a verification, and notes how likely that is. A set bit of `path` lets that draft pass.

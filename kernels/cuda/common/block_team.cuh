@@ -40,11 +40,42 @@ struct BlockTeam {
     return block_sum(total);
   }
 
+  /// A thread loads several values before it visits any. The compiler moves no load past a visit's branch or store, so
+  /// in for_each() each would wait for memory in turn.
+  template <class T, class Visit>
+  __device__ void for_each_of(const T* values, int count, const Visit& visit) const {
+    constexpr int kAtOnce = 8;
+    const auto threads = static_cast<int>(blockDim.x);
+    auto first = static_cast<int>(threadIdx.x);
+#pragma unroll 1
+    for (; first + (kAtOnce - 1) * threads < count; first += kAtOnce * threads) {
+      T loaded[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) loaded[i] = values[first + i * threads];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) visit(first + i * threads, loaded[i]);
+    }
+#pragma unroll 1
+    for (; first < count; first += threads) visit(first, values[first]);
+  }
+
+  template <class T, class Term>
+  __device__ auto sum_of(const T* values, int count, const Term& term) const {
+    decltype(term(*values)) total = 0;
+    for_each_of(values, count, [&](int /*index*/, T value) { total += term(value); });
+    __syncthreads();
+    return block_sum(total);
+  }
+
   template <class Term>
   __device__ Candidate max(int count, const Term& term) const {
-    __shared__ Candidate warp_best[kWarpSize];
     Candidate best = 0;
     for_each(count, [&](int i) { best = std::max(best, term(i)); });
+    return best_of_threads(best);
+  }
+
+  __device__ Candidate best_of_threads(Candidate best) const {
+    __shared__ Candidate warp_best[kWarpSize];
     best = best_of_lanes(best);
     __syncthreads();
     if (lane() == 0) warp_best[warp()] = best;
