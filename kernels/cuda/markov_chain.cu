@@ -12,9 +12,8 @@ namespace dspark::cuda {
 namespace {
 
 constexpr int kWarps = 8;
-/// The tokens that a warp scores at a time, and the runs of their rows that it has in flight.
-constexpr int kTile = 16;
-constexpr int kRunsAtOnce = 2;
+/// A second block hides memory's latency better than more loads of each warp, for which it leaves no registers.
+constexpr int kBlocksPerSm = 2;
 
 template <WeightFormat kFormat, int kRequests>
 struct Shared {
@@ -27,24 +26,22 @@ struct Shared {
 
 template <WeightFormat kFormat, int kRequests>
 __global__ __launch_bounds__(kWarps* kWarpSize,
-                             kRequests == 8 ? 2 : 1) void markov_step_kernel(const __grid_constant__ MarkovChain op) {
+                             kBlocksPerSm) void markov_step_kernel(const __grid_constant__ MarkovChain op) {
   constexpr int kTiles = kRequests / 8;
   extern __shared__ Vector memory[];
   auto& shared = *reinterpret_cast<Shared<kFormat, kRequests>*>(memory);
   auto* embeddings = &shared.embeddings[0];
   const int runs = op.projection.runs();
-  const int tiles = ceil_div(op.vocabulary.size(), kTile);
+  const int tiles = ceil_div(op.vocabulary.size(), kTileOutputs);
   const int stride = static_cast<int>(gridDim.x) * kWarps;
-  const auto first_column = [&](int tile) { return kTile * (op.first_step % 2 != 0 ? tiles - 1 - tile : tile); };
+  const auto first_column = [&](int tile) { return kTileOutputs * (op.first_step % 2 != 0 ? tiles - 1 - tile : tile); };
   const auto column = [&](int tile) { return first_column(tile) + quad(); };
   RunningArgmax<kRequests> argmax(op, static_cast<int>(blockIdx.y) * kRequests);
 
-  WeightTile<kFormat> weights[kRunsAtOnce];
-  const auto load_weights = [&](int tile, int first_run) {
+  WeightTile<kFormat> weights;
+  const auto load_weights = [&](int tile, int run) {
     if (tile >= tiles) return;
-    const QuadRows rows(op.projection, 0, column(tile), column(tile) + 8);
-#pragma unroll
-    for (int i = 0; i < kRunsAtOnce; ++i) weights[i].load(op.projection, rows, first_run + i, l2_policy(false));
+    weights.load(op.projection, {op.projection, 0, column(tile), column(tile) + 8}, run, l2_policy(false));
   };
   // Squares of 8 requests by 8 tokens, with a request in each quad: the sums have them the other way round.
   uint32_t base[2 * kTiles];
@@ -77,12 +74,10 @@ __global__ __launch_bounds__(kWarps* kWarpSize,
       sums[2 * i + 1] = pair.y;
     }
     load_base(tile + stride);
-    for (int run = 0; run < runs; run += kRunsAtOnce) {
+    for (int run = 0; run < runs; ++run) {
       if (run > 0) load_weights(tile, run);
 #pragma unroll
-      for (int i = 0; i < kRunsAtOnce * kTiles && run + i / kTiles < runs; ++i) {
-        weights[i / kTiles].multiply(embeddings[run + i / kTiles][i % kTiles][lane()], &sums[4 * (i % kTiles)]);
-      }
+      for (int i = 0; i < kTiles; ++i) weights.multiply(embeddings[run][i][lane()], &sums[4 * i]);
     }
     load_weights(tile + stride, 0);
     argmax.consider(0, column(tile), sums);
@@ -102,7 +97,8 @@ void launch_steps(const Stream& stream, const MarkovChain& op) {
   // One wave of blocks: each pays for its embeddings and its argmax only once, and they meet the weights together in
   // L2.
   const int groups = ceil_div(op.base.rows, kRequests);
-  const int blocks = std::max(1, std::min(ceil_div(op.vocabulary.size(), kTile * kWarps), stream.sm_count / groups));
+  const int blocks = std::max(
+      1, std::min(ceil_div(op.vocabulary.size(), kTileOutputs * kWarps), kBlocksPerSm * stream.sm_count / groups));
   const Grid grid{dim3(blocks, groups), kWarps * kWarpSize, shared_bytes};
   for (int step = 0; step < op.steps; ++step)
     launch(stream, markov_step_kernel<kFormat, kRequests>, grid, op.only(step));

@@ -91,6 +91,7 @@ TEST_P(MarkovChainOp, FeedsEachWinnerToTheNextStep) {
                                                {3, 20'000, {}},
                                                {64, 1009, {}},
                                                {70, 200, {}},
+                                               {130, 6001, {}},
                                                {1, 160'003, kFp8},
                                                {20, 1009, kFp8},
                                                {70, 200, kFp8}}) {

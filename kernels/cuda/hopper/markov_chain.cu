@@ -23,12 +23,17 @@ struct Params {
   CUtensorMap projection;  // in boxes of one tile
   CUtensorMap base;        // [steps, requests, share], in boxes of a block's requests by a tile's tokens
   MarkovChain op;
-  int first_request;
   int stages;
   /// The share of the tiles that every step fetches which L2 should keep.
   float kept;
   uint32_t* grid_barrier;
 };
+
+/// Each row of blocks takes as many requests, and all the tiles.
+template <int kRequests>
+__device__ int first_request() {
+  return static_cast<int>(blockIdx.y) * kRequests;
+}
 
 template <WeightFormat kFormat, int kRequests>
 struct alignas(Slab) Shared {
@@ -80,15 +85,15 @@ __device__ void fetch_projection(const Params& p, Shared& shared, Walk walk) {
   }
 }
 
-template <class Shared>
-__device__ void fetch_base(const Params& p, Shared& shared, Walk walk) {
+template <WeightFormat kFormat, int kRequests>
+__device__ void fetch_base(const Params& p, Shared<kFormat, kRequests>& shared, Walk walk) {
   wait_for_predecessor();
   for (int step = 0; step < p.op.steps; ++step) {
     walk.take_step(step, [&](const Visit& v) {
       shared.empty[v.stage].wait(v.parity ^ 1);
       auto& base = shared.stage(v.stage).base;
       shared.full[v.stage].arrive_expecting(sizeof base);
-      copy_box(&base, p.base, {v.column * int{sizeof(Bf16)}, p.first_request, step}, shared.full[v.stage],
+      copy_box(&base, p.base, {v.column * int{sizeof(Bf16)}, first_request<kRequests>(), step}, shared.full[v.stage],
                l2_policy(true));
     });
   }
@@ -99,21 +104,22 @@ __device__ void fetch_base(const Params& p, Shared& shared, Walk walk) {
 __device__ void sync_grid(uint32_t* counter, int threads) {
   named_barrier_sync(threads);
   if (threadIdx.x == 0) {
-    const uint32_t before = add_releasing(counter, blockIdx.x == 0 ? 0x80000000 - (gridDim.x - 1) : 1);
+    const bool is_first = blockIdx.x == 0 && blockIdx.y == 0;
+    const uint32_t before = add_releasing(counter, is_first ? 0x80000000 - (gridDim.x * gridDim.y - 1) : 1);
     while (((before ^ load_acquiring(counter)) & 0x80000000) == 0) {
     }
   }
   named_barrier_sync(threads);
 }
 
-/// A warp takes a request at a time. Past the launch's last, that one repeats: later ones have no token yet.
+/// A warp takes a request at a time. Past the block's last, that one repeats.
 template <WeightFormat kFormat, int kRequests>
 __device__ void share_embeddings(const Params& p, int step, Shared<kFormat, kRequests>& shared) {
   constexpr int kWarps = Shared<kFormat, kRequests>::kWarps;
   Vector rows[ceil_div(kRequests, kWarps)];
 #pragma unroll
   for (int i = 0; i * kWarps < kRequests; ++i) {
-    const int request = min(p.first_request + min(i * kWarps + warp(), kRequests - 1), p.op.base.rows - 1);
+    const int request = min(first_request<kRequests>() + min(i * kWarps + warp(), kRequests - 1), p.op.base.rows - 1);
     const Candidate previous = load_from_l2(p.op.previous + (step * p.op.base.rows + request));
     rows[i] = load_vector(p.op.embedding.row(token_of(previous)) + lane() * kVectorWidth);
   }
@@ -149,7 +155,7 @@ __device__ void start_from(TokenSlab<kRequests>& base, int requests, float (&sum
 template <WeightFormat kFormat, int kRequests>
 __device__ void consume(const Params& p, Shared<kFormat, kRequests>& shared, Walk walk) {
   using Memory = Shared<kFormat, kRequests>;
-  RunningArgmax<kRequests> argmax(p.op, p.first_request);
+  RunningArgmax<kRequests> argmax(p.op, first_request<kRequests>());
   wait_for_predecessor();
   for (int step = 0; step < p.op.steps; ++step) {
     if (step > 0) sync_grid(p.grid_barrier, Memory::kWarps * kWarpSize);
@@ -160,7 +166,7 @@ __device__ void consume(const Params& p, Shared<kFormat, kRequests>& shared, Wal
       auto& stage = shared.stage(v.stage);
       shared.full[v.stage].wait(v.parity);
       float sums[kRequests / 2];
-      start_from(stage.base, min(kRequests, p.op.base.rows - p.first_request), sums);
+      start_from(stage.base, min(kRequests, p.op.base.rows - first_request<kRequests>()), sums);
 #pragma unroll
       for (int slab = 0; slab < Memory::kSlabs; ++slab) {
         const int run = slab * kRuns / Memory::kSlabs;
@@ -219,25 +225,24 @@ void launch_steps(const Stream& stream, const MarkovChain& op, uint32_t* grid_ba
   // A lone step leaves room for the kernel before it, so that it can fetch while that one runs.
   const int room = stream.max_shared_bytes - int{sizeof(Memory)} - (op.steps > 1 ? 0 : 24 << 10);
   const int tiles = std::max(1, ceil_div(op.vocabulary.size(), kSlabRows));
-  const int tiles_each = ceil_div(tiles, stream.sm_count);
+  const int groups = ceil_div(op.base.rows, kRequests);
+  const int tiles_each = ceil_div(tiles, std::max(1, stream.sm_count / groups));
   const int blocks = ceil_div(tiles, tiles_each);
   const int stages = std::min({room / int{sizeof(Stage)}, kMaxStages, tiles_each});
   const int always_fetched = blocks * std::max(1, op.steps > 1 ? tiles_each - 2 * stages : tiles_each);
 
-  Params params{.projection = map_slabs(rows_of(op.projection).first, Memory::kSlabs),
-                .base = make_tensor_map({as_bytes(op.base), op.steps, op.base.cols * int64_t{sizeof(Bf16)}}, kRequests),
-                .op = op,
-                .stages = stages,
-                .kept = std::min(1.0F, kKeptBytes / sizeof(Stage::tile) / static_cast<float>(always_fetched)),
-                .grid_barrier = grid_barrier};
-  const Grid grid{.blocks = dim3(blocks),
+  const Params params{
+      .projection = map_slabs(rows_of(op.projection).first, Memory::kSlabs),
+      .base = make_tensor_map({as_bytes(op.base), op.steps, op.base.cols * int64_t{sizeof(Bf16)}}, kRequests),
+      .op = op,
+      .stages = stages,
+      .kept = std::min(1.0F, kKeptBytes / sizeof(Stage::tile) / static_cast<float>(always_fetched)),
+      .grid_barrier = grid_barrier};
+  const Grid grid{.blocks = dim3(blocks, groups),
                   .threads = kThreads<kFormat, kRequests>,
                   .shared_bytes = int{sizeof(Memory)} + stages * int{sizeof(Stage)},
                   .all_at_once = op.steps > 1};
-  // Requests are independent, so more than a block can take go in several launches.
-  for (; params.first_request < op.base.rows; params.first_request += kRequests) {
-    launch(stream, markov_chain_kernel<kFormat, kRequests>, grid, params);
-  }
+  launch(stream, markov_chain_kernel<kFormat, kRequests>, grid, params);
 }
 
 template <WeightFormat kFormat>
