@@ -182,6 +182,15 @@ TEST_P(GqaAttentionOp, BalancesUnevenRequestsAndZeroesPadding) {
   }
 }
 
+// Each worker then has more requests than a warp of the merge has lanes.
+TEST_P(GqaAttentionOp, TakesFarMoreRequestsThanWorkers) {
+  std::vector<int32_t> lengths(140);
+  lengths[31] = 200;
+  lengths[32] = 9;
+  lengths[139] = 300;
+  check({.lengths = lengths, .heads = {132, 1}, .head_dim = 64, .block_rows = 1});
+}
+
 TEST_P(GqaAttentionOp, TakesSeveralTilesOfQueries) {
   check({.lengths = {16, 200}, .heads = {18, 9}, .head_dim = 64, .block_rows = 16});
 }
