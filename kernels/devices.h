@@ -24,7 +24,7 @@ struct GpuSurvey {
 
 /// What a CUDA device holds besides the buffers asked of it: the context, the libraries' code and workspaces, and
 /// graphs. Measured on an H100.
-inline constexpr int64_t kCudaOverheadBytes = 655'000'000;
+inline constexpr int64_t kCudaOverheadBytes = 747'000'000;
 
 GpuSurvey survey_gpus();
 std::unique_ptr<Device> make_cuda_device(const Gpu& gpu, Seconds timeout, KernelSet kernels,

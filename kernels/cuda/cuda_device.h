@@ -72,13 +72,14 @@ class CudaDevice final : public Device {
   std::unique_ptr<Event> make_event() override;
 
  private:
-  static constexpr int64_t kScratchBytes = 40 << 20;
+  static constexpr int64_t kScratchBytes = 128 << 20;
 
   void copy_rows(void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes, int rows) override;
   bool is_for_blas(const Linear& op);
   void run_own_kernel(const Linear& op, std::optional<GateFunction> gate = {}) const;
   void quantise_and_run(const Linear& op);
   void dequantise_and_run(const Linear& op);
+  void run_with_bf16_weights(const Linear& op, Matrix<Bf16> room);
   void run_as_given(const Linear& op);
   KeySplit attend_in_parts(const MlaAttention& op);
   void deal_keys(KeySplit& split, int most_workers, int fixed_sharers, std::byte* fixed_parts) const;

@@ -21,8 +21,10 @@ inline constexpr int kMaxFewRows = 16;
 void linear(const Stream& stream, const Linear& op, std::optional<GateFunction> gate, std::byte* scratch);
 /// For quantised weights, without a routing. `workspace` is for partial sums, and `scratch` for an FP8 input.
 void tiled_linear(const Stream& stream, const Linear& op, std::span<std::byte> workspace, std::span<std::byte> scratch);
-/// One group of MXFP4 weights as bf16, which holds them exactly.
-void dequantise(const Stream& stream, const Weight& weight, Matrix<Bf16> out);
+/// One group of FP8 or MXFP4 weights as bf16, which holds the latter exactly.
+void dequantise_weight(const Stream& stream, const Weight& weight, Matrix<Bf16> out);
+/// The FP8 input that all of a GEMM's groups share, rounded to bf16.
+void dequantise_input(const Stream& stream, const Linear& op, Matrix<Bf16> out);
 /// out = function(first half of a row, its second half).
 void gate(const Stream& stream, GateFunction function, Matrix<const Bf16> gate_up, const Activation<Bf16>& out);
 void mla_attention(const Stream& stream, const MlaLaunch& split);

@@ -32,11 +32,12 @@ bool is_for_tiled_linear(const Stream& stream, const Linear& op) {
          op.in.rows > kMaxFewRows;
 }
 
-/// In place of tiled_linear(): for so many rows, cuBLASLt's speed makes up for writing the weights out in bf16 first.
-/// FP8 weights would be rounded by that.
+/// In place of tiled_linear(): for so many rows, cuBLASLt's speed makes up for writing the operands out in bf16 first.
 bool is_dequantised_first(const Linear& op) {
-  constexpr int kMostTiledRows = 512;
-  return op.weight.format == WeightFormat::kMxfp4 && op.in_group_stride() == 0 && op.in.rows > kMostTiledRows;
+  // A quarter of the scratch memory then holds a tile of the weights.
+  constexpr int kMostInputs = 65'536;
+  return op.weight.format != WeightFormat::kInt8 && op.in_group_stride() == 0 && op.in.rows > kMostRowsKeptQuantised &&
+         op.weight.inputs <= kMostInputs;
 }
 
 }  // namespace
@@ -66,17 +67,32 @@ void CudaDevice::quantise_and_run(const Linear& op) {
   }
 }
 
-/// The bf16 weights lie in the scratch memory, a piece of the outputs at a time.
+/// An FP8 input's bf16 values take up to three quarters of the scratch memory, in pieces if they do not fit.
 void CudaDevice::dequantise_and_run(const Linear& op) {
-  const Weight& weight = op.weight;
-  const auto fit = static_cast<int>(kScratchBytes / (weight.inputs * int{sizeof(Bf16)}));
+  const Matrix<Bf16> scratch{reinterpret_cast<Bf16*>(scratch_),
+                             static_cast<int>(kScratchBytes / sizeof(Bf16) / op.weight.inputs), op.weight.inputs};
+  if (op.weight.format != WeightFormat::kFp8) {
+    run_with_bf16_weights(op, scratch);
+    return;
+  }
+  const int pieces = ceil_div(op.in.rows, scratch.rows * 3 / 4);
+  for (int piece = 0; piece < pieces; ++piece) {
+    const Range rows = even_part(op.in.rows, piece, pieces);
+    const Matrix<Bf16> in = scratch.first_rows(rows.size());
+    dequantise_input(stream_, {op.in.piece(rows), op.weight}, in);
+    run_with_bf16_weights({in, op.weight, op.out.row_range(rows)}, scratch.row_range({in.rows, scratch.rows}));
+  }
+}
+
+/// They go through `room`, a piece of the outputs at a time.
+void CudaDevice::run_with_bf16_weights(const Linear& op, Matrix<Bf16> room) {
   constexpr int kBlasTile = 256;
-  const int most = fit - fit % (fit > kBlasTile ? kBlasTile : kVectorWidth);
+  const Weight& weight = op.weight;
   for (int group = 0; group < weight.groups; ++group) {
     for (Range outputs; outputs.end < weight.outputs;) {
-      outputs = {outputs.end, std::min(outputs.end + most, weight.outputs)};
-      const Matrix<Bf16> piece{reinterpret_cast<Bf16*>(scratch_), outputs.size(), weight.inputs};
-      dequantise(stream_, weight.only(group).rows(outputs), piece);
+      outputs = {outputs.end, std::min(outputs.end + room.rows / kBlasTile * kBlasTile, weight.outputs)};
+      const Matrix<Bf16> piece = room.first_rows(outputs.size());
+      dequantise_weight(stream_, weight.only(group).rows(outputs), piece);
       blas_->run(
           {op.in, {piece.data, piece.rows, piece.cols}, op.out.columns(outputs.moved(group * op.out_group_stride()))});
     }
@@ -151,7 +167,7 @@ KeySplit CudaDevice::attend_in_parts(const MlaAttention& op) {
   const int width = op.cache.latent_width;
   MlaLaunch split{{op.sequences, op.rows.most * op.heads, width}, op};
   // With many queries, a part costs more to write and merge than a second page to score.
-  split.least_pages = split.query_tiles() >= 4 ? 2 : 1;
+  split.least_pages = op.sequences.count * split.query_rows >= 4 * kQueryTile ? 2 : 1;
   deal_keys(split, stream_.sm_count / split.query_tiles(), fixed_mla_parts(op.heads), op.fixed_parts);
   const bool published_shape = width == kMaxGpuLatentWidth && op.cache.row_width() == kMaxGpuCacheRowWidth;
   (stream_.hopper && published_shape ? hopper::mla_attention : mla_attention)(stream_, split);

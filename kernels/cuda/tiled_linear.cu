@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/common/fp8_input.cuh"
 #include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/common/quants.cuh"
 #include "kernels/cuda/common/swizzled.cuh"
@@ -226,7 +227,7 @@ __global__ __launch_bounds__(kThreads, 2) void tiled_linear_kernel(const __grid_
   Bf16* const out = p.out.data + tile.group * (p.out.cols / p.weight.groups) + output;
 #pragma unroll
   for (int i = 0; i < kTokens / 8; ++i) {
-    const int row = tile.rows.begin + first_warp_token(kTokens) + 8 * (i / 2) + 2 * quad_lane() + i % 2;
+    const int row = tile.rows.begin + first_warp_token(kTokens) + value_column(i);
     if (row >= tile.rows.end || output >= p.weight.outputs) break;
     Floats values;
 #pragma unroll
@@ -243,7 +244,7 @@ __global__ __launch_bounds__(kThreads, 2) void tiled_linear_kernel(const __grid_
 __global__ void add_splits_kernel(const __grid_constant__ Params p) {
   begin_short_kernel();
   const auto row = static_cast<int>(blockIdx.x);
-  const auto output = static_cast<int>(blockIdx.y * kThreads + threadIdx.x) * kVectorWidth;
+  const int output = own_column();
   if (output >= p.weight.outputs) return;
   Floats sum{};
 #pragma unroll 4
@@ -255,18 +256,10 @@ __global__ void add_splits_kernel(const __grid_constant__ Params p) {
 __global__ void widen_tokens_kernel(const __grid_constant__ Linear op, Matrix<Bf16> values, Matrix<float> scales) {
   begin_short_kernel();
   const auto row = static_cast<int>(blockIdx.x);
-  const auto place = static_cast<int>(blockIdx.y * kThreads + threadIdx.x) * kVectorWidth;
-  const bool real = place < values.cols;
-  const int group = place / (op.weight.runs() * kScaleRun);
-  const int col = place % (op.weight.runs() * kScaleRun);
-  QuantisedVector run;
-  if (op.reads_quants()) {
-    run = {*reinterpret_cast<const uint2*>(op.in.fp8.quants.row(row) + col), op.in.fp8.scale(row, col / kScaleRun)};
-  } else {
-    const Bf16* from = op.in.row(row) + group * op.in_group_stride() + col;
-    run = quantise_run(Floats::of(real && col < op.weight.inputs ? load_vector(from) : Vector{}));
-  }
-  if (!real) return;
+  const int place = own_column();
+  const int group_cols = op.weight.runs() * kScaleRun;
+  const QuantisedVector run = fp8_input(op, row, place / group_cols, place % group_cols);
+  if (place >= values.cols) return;
   const Vector halves = e4m3_as_halves(run.quants);
   auto* sixteen = reinterpret_cast<uint2*>(values.row(row) + place / 16 * 16);
   sixteen[lane() % 2] = {halves.x, halves.z};

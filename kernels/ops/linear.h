@@ -22,6 +22,9 @@ struct Routing {
 /// their own first. The quantised values are the same either way.
 inline constexpr int kMostRowsQuantisedInGemm = 8;
 
+/// With more rows, the portable kernels may multiply a shared input in bf16. That rounds FP8's two operands.
+inline constexpr int kMostRowsKeptQuantised = 512;
+
 /// out = in W^T, summed in fp32. With FP8 weights the input is FP8 too: as given, or else quantised on the way in.
 ///
 /// With groups, the columns of `out` form one block per group, and each group writes the start of its block. `in` is

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gmock/gmock.h>
+
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,6 +27,12 @@ class KernelTest : public testing::TestWithParam<std::string> {
     device_ = GetParam() == "cpu" ? make_cpu_device(2, batch_invariant)
                                   : make_cuda_device(survey_gpus().gpus.front(), Seconds(60), kernels, batch_invariant);
     bench_.emplace(*device_);
+  }
+
+  /// Of NVIDIA's GPUs, only Hopper's have an H before a number in their names.
+  static bool has_portable_kernels() {
+    return GetParam() == "cuda_portable" ||
+           (GetParam() == "cuda" && !testing::Value(survey_gpus().gpus.front().name, testing::ContainsRegex("H[0-9]")));
   }
 
   Device& device() { return *device_; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/random.h"
 #include "tests/kernels/instruction_sets.h"
 #include "tests/kernels/kernel_test.h"
 #include "tests/support/quants.h"
@@ -16,6 +17,20 @@ class LinearOp : public KernelTest {
     Grid out(in.rows, weight.rows);
     for (int i = 0; i < out.rows * out.cols; ++i) out.values[i] = dot(in.row(i / out.cols), weight.row(i % out.cols));
     return out;
+  }
+
+  /// An operand of a GEMM with so many rows of a shared input, as the device multiplies it.
+  Grid operand(Grid grid, WeightFormat format, int rows) {
+    if (has_portable_kernels() && !device().batch_invariant() && format == WeightFormat::kFp8 &&
+        rows > kMostRowsKeptQuantised) {
+      for (double& value : grid.values) value = to_float(to_bf16(static_cast<float>(value)));
+    }
+    return grid;
+  }
+
+  /// The sums of `in`, which is the GEMM's input after any quantisation, or some of its `rows`.
+  Grid sums_of(const Grid& in, const RandomWeight& weight, int rows) {
+    return product(operand(in, weight.weight.format, rows), operand(weight.values, weight.weight.format, rows));
   }
 
   static Grid columns(const Grid& grid, int first, int count) {
@@ -33,11 +48,14 @@ class LinearOp : public KernelTest {
       const RandomWeight weight(bench(), spec, outputs, inputs, groups);
       // The row past the end must stay as it is.
       Grid expected(rows + 1, groups * out_block, NAN);
+      const int shared_rows = in.cols == inputs ? rows : 0;
+      const Grid weights = operand(weight.values, spec.format, shared_rows);
       for (int group = 0; group < groups; ++group) {
-        const Grid seen = as_input_of(spec.format, columns(in, group * in_block, inputs));
+        const Grid seen =
+            operand(as_input_of(spec.format, columns(in, group * in_block, inputs)), spec.format, shared_rows);
         for (int i = 0; i < rows * outputs; ++i) {
           expected.at(i / outputs, group * out_block + i % outputs) =
-              dot(seen.row(i / outputs), weight.values.row(group * outputs + i % outputs));
+              dot(seen.row(i / outputs), weights.row(group * outputs + i % outputs));
         }
       }
       const Matrix<Bf16> out = bench().poisoned(expected.rows, expected.cols);
@@ -49,7 +67,7 @@ class LinearOp : public KernelTest {
 };
 
 TEST_P(LinearOp, TakesAnyNumberOfRows) {
-  for (const int rows : {1, 7, 8, 9, 16, 17, 33, 56, 65, 112, 128, 129, 256, 448, 600}) check(rows, 136, 200);
+  for (const int rows : {1, 7, 8, 9, 16, 17, 33, 56, 65, 84, 112, 128, 129, 168, 256, 448, 600}) check(rows, 136, 200);
 }
 
 TEST_P(LinearOp, TakesNarrowAndUnevenMatrices) {
@@ -71,8 +89,14 @@ TEST_P(CpuLinearOp, TakesEveryInstructionSetThatTheCpuHas) {
 
 TEST_P(LinearOp, SumsLongRowsThatBlocksShare) {
   for (const int rows : {1, 7, 16, 56, 200}) check(rows, 136, 1000);
-  for (const int rows : {3, 7, 13, 56}) check(rows, 264, 7168);
+  for (const int rows : {3, 7, 13, 56, 84}) check(rows, 264, 7168);
   check(200, 8, 7168);
+}
+
+// Small matrices take narrow tiles of tokens, to fill the GPU. Here the outputs fill it.
+TEST_P(LinearOp, TakesTilesOfTwelveBlocks) {
+  if (GetParam() != "cuda") GTEST_SKIP() << "only Hopper's kernels have tiles for this";
+  check(84, 15'240, 520);
 }
 
 TEST_P(LinearOp, StreamsLargeMatricesPastFewRows) {
@@ -106,22 +130,26 @@ TEST_P(LinearOp, TakesALargeBatchOfManyOutputs) {
   check(1016, 7400, 72);  // with 132 SMs, MXFP4's last 8 rows would cost a wave
 }
 
-// The widened tokens or weights then outgrow the scratch memory. A whole reference would take minutes, so the first and
-// the last row stand for the rest.
+// The quantised or widened operands then outgrow the scratch memory. A whole reference would take minutes, so the first
+// and the last row stand for the rest.
 TEST_P(LinearOp, TakesALongPromptInPieces) {
-  if (GetParam() != "cuda_portable") GTEST_SKIP() << "only the portable kernels widen either";
-  for (const auto& [spec, outputs] :
-       {std::pair{WeightKind{WeightFormat::kFp8, true}, 8}, {{WeightFormat::kMxfp4}, 600}}) {
-    const Grid in = Grid::noise(600, 35'840, 1);
-    const RandomWeight weight(bench(), spec, outputs, in.cols);
-    const Matrix<Bf16> out = bench().poisoned(in.rows, outputs);
-    device().run(Linear{bench().upload(in), weight.weight, out});
-    for (const int row : {0, in.rows - 1}) {
-      Grid one(1, in.cols);
-      std::ranges::copy(in.row(row), one.values.begin());
-      EXPECT_TRUE(matches(bench().download(out.row_range({row, row + 1})),
-                          product(as_input_of(spec.format, one), weight.values), sum_slack(spec.format)))
-          << name_of(spec.format) << ", row " << row;
+  if (GetParam() == "cpu") GTEST_SKIP() << "only a GPU has scratch memory";
+  constexpr int kRows = 2100;
+  constexpr WeightKind kFp8{WeightFormat::kFp8, true};
+  // The last has too many inputs to be written out in bf16.
+  for (const auto& [spec, outputs, inputs, rounded_rows] :
+       {std::tuple{kFp8, 264, 65'536, kRows}, {{WeightFormat::kMxfp4}, 1800, 35'840, 0}, {kFp8, 8, 65'664, 0}}) {
+    if (!has_portable_kernels() && spec.format == WeightFormat::kMxfp4) continue;  // Hopper reads it where it lies
+    const Matrix<Bf16> in = bench().arena().matrix<Bf16>(kRows, inputs);
+    device().fill(FillNoise{in});
+    const RandomWeight weight(bench(), spec, outputs, inputs);
+    const Matrix<Bf16> out = bench().poisoned(kRows, outputs);
+    device().run(Linear{in, weight.weight, out});
+    for (const Range row : {Range{0, 1}, Range{kRows - 1, kRows}}) {
+      const Grid seen = as_input_of(spec.format, bench().download(in.row_range(row)));
+      EXPECT_TRUE(
+          matches(bench().download(out.row_range(row)), sums_of(seen, weight, rounded_rows), sum_slack(spec.format)))
+          << name_of(spec.format) << ", " << inputs << " inputs, row " << row.begin;
     }
   }
 }
@@ -165,7 +193,7 @@ TEST_P(LinearOp, ReadsOnlyItsColumnsOfAWiderInput) {
       const Matrix<Bf16> out = bench().poisoned(rows, 16);
       device().run(Linear{wide, weight.weight, out});
       EXPECT_TRUE(
-          matches(bench().download(out), product(as_input_of(spec.format, in), weight.values), sum_slack(spec.format)));
+          matches(bench().download(out), sums_of(as_input_of(spec.format, in), weight, rows), sum_slack(spec.format)));
     }
   }
 }
@@ -195,7 +223,7 @@ TEST_P(LinearOp, TakesAQuantisedInputWithItsOwnScalesAndWritesBf16) {
         const Fp8Rows quants = upload_fp8(bench(), Grid::noise(rows, 648, 1), 3);
         const Matrix<Bf16> out = bench().poisoned(rows, 392);
         device().run(Linear{{Matrix<Bf16>{nullptr, rows, 648}, quants}, weight.weight, out});
-        EXPECT_TRUE(matches(bench().download(out), product(download_fp8(bench(), quants, 648), weight.values),
+        EXPECT_TRUE(matches(bench().download(out), sums_of(download_fp8(bench(), quants, 648), weight, rows),
                             sum_slack(WeightFormat::kFp8)))
             << rows << " rows";
       }
@@ -241,7 +269,7 @@ TEST_P(LinearOp, GatesOneHalfWithTheOther) {
       device().run(GatedLinear{bench().upload(in), weight.weight, out, bench().poisoned(rows, 2 * outputs)});
 
       const Grid actual = bench().download(out);
-      const Grid sums = product(as_input_of(spec.format, in), weight.values);
+      const Grid sums = sums_of(as_input_of(spec.format, in), weight, rows);
       for (int i = 0; i < rows * outputs; ++i) {
         const double gate = sums.at(i / outputs, i % outputs);
         const double up = sums.at(i / outputs, outputs + i % outputs);
@@ -289,7 +317,7 @@ TEST_P(LinearOp, GivesARowTheSameBitsInAnyBatchIfAsked) {
       return bench().read(out.row_range({rows - 1, rows}));
     };
     const std::vector<Bf16> alone = last_row_of(1);
-    for (const int rows : {7, 14, 30, 56, 128, 200, 600}) {
+    for (const int rows : {7, 14, 30, 56, 84, 128, 200, 600}) {
       EXPECT_TRUE(last_row_of(rows) == alone) << name_of(spec.format) << ", " << rows << " rows";
     }
   }

@@ -132,8 +132,9 @@ LinearTiling choose_tiling(const Stream& stream, const Linear& op, bool gated) {
   // A launch and its first misses take about as long as reading 20 MB. The blocks of a long stream drift apart, and
   // the slowest decides.
   tiling.launch_lead = steps_for(long_stream ? 40 : 20);
-  // With this much on its way, memory's latency is close to that of an idle GPU.
-  tiling.early_window = steps_for(2);
+  // With 2 MB on its way, memory's latency is close to that of an idle GPU. The kernels ahead mind it less once they
+  // have more rows.
+  tiling.early_window = steps_for(tiling.tokens <= kWidestPushedTile ? 2 : 4);
   return tiling;
 }
 

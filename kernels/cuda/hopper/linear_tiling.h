@@ -16,7 +16,7 @@ inline constexpr int kSumStride = kTileRows + 4;
 inline constexpr int kBarrierBytes = kSlabAlignment;
 
 /// The kernel's widths, in tokens. Those above 128 are only for bf16: other formats need registers beside the sums.
-inline constexpr std::array kTokenWidths{8, 16, 32, 64, 112, 128, 224, 256};
+inline constexpr std::array kTokenWidths{8, 16, 32, 64, 96, 112, 128, 224, 256};
 constexpr int widest_tile(WeightFormat format) { return format == WeightFormat::kBf16 ? 256 : 128; }
 
 /// Sums are sent in small packets, which pays only for a few.
