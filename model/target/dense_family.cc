@@ -13,7 +13,7 @@ void read_dense_layers(const JsonValue& json, TargetConfig& config) {
     for (const JsonValue& type : json["layer_types"].elements()) expect_only(type, "full_attention");
   }
 
-  const std::string& family = json["model_type"].text();
+  const std::string_view family = json["model_type"].text();
   GqaShape gqa = read_gqa_shape(json);
   gqa.qk_norm = family == "qwen3";
   // No key of Qwen2's says so.

@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "collectives/gpu_groups.h"
 #include "tests/commands/command_fixture.h"
 #include "tests/support/config_text.h"
