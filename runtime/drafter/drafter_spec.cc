@@ -63,6 +63,7 @@ Shard checked(Shard shard, const DrafterSetup& setup, const DrafterConfig& confi
     refuse("{}: block_size asks for {} drafts, but the limit is {}; set drafter.tokens",
            (options.path / "config.json").string(), options.draft_tokens(config), kMaxDraftTokens);
   }
+  check_range("drafter.tokens", options.tokens.value_or(0), 0, kMaxDraftTokens);
   check_windows(options, config);
   if (options.certified_argmax) check_certified_argmax(options, runtime);
   shard = share_of(shard, runtime.one_rank_of);
