@@ -226,7 +226,9 @@ TEST_F(Serve, TellsItsClientsWhenMpirunIsEndedOrARankIsLost) {
     } else {
       server.process.signal(SIGTERM);
     }
-    EXPECT_THAT(busy.wait().err, HasSubstr("the server is shutting down")) << server.process.err();
+    // A drain can find the client between two requests. It then connects again, and is turned away.
+    const char* reason = loses_rank ? "the server is shutting down" : "the server is (full or is )?shutting down";
+    EXPECT_THAT(busy.wait().err, testing::ContainsRegex(reason)) << server.process.err();
     server.process.wait();
   }
 }

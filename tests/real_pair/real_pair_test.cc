@@ -39,9 +39,9 @@ void need_target() {
 
 /// Each prompt's record in expected.json, by its id.
 std::map<std::string, json> expected_records() {
-  const JsonValue expected = JsonValue::read(data_folder() / "expected.json");
+  const JsonValue prompts = JsonValue::read(data_folder() / "expected.json")["prompts"];
   std::map<std::string, json> by_id;
-  for (const json& record : expected["prompts"].raw()) by_id[record.at("id")] = record;
+  for (const json& record : prompts.raw()) by_id[record.at("id")] = record;
   return by_id;
 }
 
