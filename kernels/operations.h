@@ -46,8 +46,8 @@ struct WeighLogits;
 /// They take effect in the order of the calls, possibly after the calls return.
 ///
 /// Some are written once, for a *team*: a thread block, or one CPU thread. All its members follow the same path, and
-/// share out `for_each`, `sum`, `max` and `compact` over indices, and `for_each_of` and `sum_of` over a long array. One
-/// of them `leads`. `add` and `raise` are atomic among teams.
+/// share out `for_each`, `sum`, `max` and `compact` over indices, and `for_each_of` over a long array. One of them
+/// `leads`. `add` and `raise` are atomic among teams.
 class Operations {
  public:
   Operations() = default;

@@ -29,10 +29,6 @@ struct SerialTeam {
     for_each(count, [&](int i) { visit(i, values[i]); });
   }
 
-  static auto sum_of(const auto* values, int count, const auto& term) {
-    return sum(count, [&](int i) { return term(values[i]); });
-  }
-
   static Candidate max(int count, const auto& term) {
     Candidate best = 0;
     for (int i = 0; i < count; ++i) best = std::max(best, term(i));

@@ -12,6 +12,7 @@ constexpr int kThreads = 256;
 /// Every count of outputs is a multiple of this.
 constexpr int kRowsEach = kVectorWidth;
 
+/// CacheScale is faster, but takes no scale above 255.
 __device__ Vector decode(const QuantisedVector& vector) {
   const auto pair = [&](uint32_t halves) {
     const float2 values = __half22float2(std::bit_cast<__half2_raw>(halves));

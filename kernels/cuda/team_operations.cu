@@ -23,12 +23,20 @@ void run_jobs(const Stream& stream, const Op& op) {
   launch(stream, team_kernel<Op, kWritesPlan>, {dim3(op.jobs()), kThreads}, op);
 }
 
+struct WeighLogitsByBlock : WeighLogits {
+  __device__ void run(const BlockTeam& team, int job) const {
+    WeighLogits::run(team, job, [&](Sampler sampler, const float* values, int count, float best) {
+      return team.sum_of(values, count, [&](float logit) { return sampler.weight(logit, best); });
+    });
+  }
+};
+
 }  // namespace
 
 void CudaDevice::run(const AdmitDrafts& op) { run_jobs<false>(stream_, op); }
 void CudaDevice::run(const PlanPass& op) { run_jobs<true>(stream_, op); }
 void CudaDevice::run(const CommitPass& op) { run_jobs<false>(stream_, op); }
-void CudaDevice::run(const WeighLogits& op) { run_jobs<false>(stream_, op); }
+void CudaDevice::run(const WeighLogits& op) { run_jobs<false>(stream_, WeighLogitsByBlock{op}); }
 void CudaDevice::run(const DrawDrafts& op) { run_jobs<false>(stream_, op); }
 
 }  // namespace dspark::cuda

@@ -26,11 +26,20 @@ struct Sampler {
     return {random_bits(random_bits(seed, 0), position), temperature >= kLeastTemperature ? temperature : 0};
   }
 
-  /// exp((logit - best) / temperature) in units of 2^-31. Sums of integers do not depend on their order, and even ones
-  /// never have a word of all ones, which the Lamport exchange would alter.
+  /// Up to this exponent, a weight is 0.
+  static constexpr float kLeastExponent = -21;
+
+  /// Of a logit's weight. With the reciprocal, a loop divides only once.
+  constexpr float exponent(float logit, float best) const { return (logit - best) * (1 / temperature); }
+
+  /// A value from 0 to 1, in units of 2^-31. Sums of integers do not depend on their order, and even ones never have a
+  /// word of all ones, which the Lamport exchange would alter.
+  static constexpr uint64_t to_fixed(float value) { return 2 * uint64_t{static_cast<uint32_t>(value * 0x1p30F)}; }
+
+  /// exp((logit - best) / temperature), in those units.
   DSPARK_HOST_DEVICE uint64_t weight(float logit, float best) const {
-    const float scaled = (logit - best) * (1 / temperature);  // a loop then divides only once
-    return scaled > -21 ? 2 * uint64_t{static_cast<uint32_t>(expf(scaled) * 0x1p30F)} : 0;
+    const float power = exponent(logit, best);
+    return power > kLeastExponent ? to_fixed(expf(power)) : 0;
   }
 };
 
@@ -73,16 +82,16 @@ struct SampledStep {
 
 /// Sums this rank's weights, and empties the support.
 struct WeighLogits : SampledStep {
-  template <class Team>
-  DSPARK_HOST_DEVICE void run(const Team& team, int job) const {
+  /// `weigh(sampler, logits, count, best)` returns the sum of so many logits' weights.
+  template <class Team, class Weigh>
+  DSPARK_HOST_DEVICE void run(const Team& team, int job, const Weigh& weigh) const {
     const int request = job / parts();
     if (job % parts() == 0) team.for_each(support.cols, [&](int i) { support.row(request)[i] = 0; });
     const Sampler sampler = samplers[request];
     if (sampler.temperature == 0) return;
     const float best = score_of(best_of(rank, request));
     const Range columns = columns_of(job);
-    const uint64_t mass = team.sum_of(logits.row(request) + columns.begin, columns.size(),
-                                      [&](float logit) { return sampler.weight(logit, best); });
+    const uint64_t mass = weigh(sampler, logits.row(request) + columns.begin, columns.size(), best);
     if (team.leads()) team.add(mass_of(rank, request), mass);
   }
 };

@@ -36,8 +36,7 @@ struct BlockTeam {
   __device__ auto sum(int count, const Term& term) const {
     decltype(term(0)) total = 0;
     for_each(count, [&](int i) { total += term(i); });
-    __syncthreads();
-    return block_sum(total);
+    return sum_of_threads(total);
   }
 
   /// A thread loads several values before it visits any. The compiler moves no load past a visit's branch or store, so
@@ -63,8 +62,13 @@ struct BlockTeam {
   __device__ auto sum_of(const T* values, int count, const Term& term) const {
     decltype(term(*values)) total = 0;
     for_each_of(values, count, [&](int /*index*/, T value) { total += term(value); });
+    return sum_of_threads(total);
+  }
+
+  template <class T>
+  __device__ T sum_of_threads(T mine) const {
     __syncthreads();
-    return block_sum(total);
+    return block_sum(mine);
   }
 
   template <class Term>
