@@ -15,6 +15,9 @@ constexpr float kUsualConfidence = 0.75F;
 constexpr double kRememberedRounds = 8;
 /// While drafting does not pay, this share of the time goes to finding out whether it would again.
 constexpr double kProbeShare = 0.005;
+/// Drafts put a batch's requests out of step, which leaves later passes partly empty. The cost table cannot show that,
+/// so a large batch's pass with drafts counts as this much longer.
+constexpr double kOutOfStepCost = 0.1;
 
 double interpolate(std::span<const double> values, double index) {
   const size_t below = std::min(static_cast<size_t>(index), values.size() - 2);
@@ -48,7 +51,8 @@ Scheduler::Plan Scheduler::plan(int requests, bool drains) {
   const PassCost& best = *std::ranges::max_element(
       entries.subspan(1), {}, [&](const PassCost& cost) { return plain_ms_for(cost) / cost.ms(); });
 
-  const double loss_ms = best.ms() - plain_ms_for(best);
+  const double out_of_step_ms = kOutOfStepCost * (requests - 1) / requests * best.ms();
+  const double loss_ms = best.ms() + out_of_step_ms - plain_ms_for(best);
   // The first look at the drafter is worth a whole pass.
   const bool drafts = loss_ms <= (weight_ == 0 ? std::max(allowance_ms_, plain.ms()) : allowance_ms_);
   allowance_ms_ = drafts ? 0 : allowance_ms_ + kProbeShare * plain.ms();

@@ -55,6 +55,20 @@ TEST(Scheduler, SpendsHalfAPercentOfTheTimeOnProbesAndReturnsToDrafting) {
   EXPECT_TRUE(scheduler.plan(1, false).drafts);
 }
 
+TEST(Scheduler, DraftsForANarrowGainOnlyIfNoRequestCanFallOutOfStep) {
+  const auto drafts = [](int batch, double gain) {
+    // Two tokens a request, against one in 10 ms.
+    const CostTable costs{{batch, batch, 10, 0}, {batch, 4 * batch, 20 / (1 + gain), 0}};
+    Scheduler scheduler(costs, kDrafts, true);
+    observe(scheduler, batch, {0.9999F, 0, 0}, 0, 0);
+    return scheduler.plan(batch, false).drafts;
+  };
+  EXPECT_TRUE(drafts(1, 0.03));
+  EXPECT_FALSE(drafts(1, -0.03));
+  EXPECT_FALSE(drafts(64, 0.03));
+  EXPECT_TRUE(drafts(64, 0.15));
+}
+
 TEST(Scheduler, DraftsForADrainingBatchOnlyIfThatSpeedsItsStragglerUp) {
   // Three easy requests and a hard one get 13 tokens in 30 ms, against 4 in 13 ms.
   const CostTable costs{{1, 1, 10, 0}, {1, 4, 12, 3}, {4, 4, 13, 0}, {4, 16, 25, 5}};
